@@ -1,0 +1,1 @@
+"""The jobs, callable from Python. Each imports its heavy dependencies when it runs."""

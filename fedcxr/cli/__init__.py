@@ -1,0 +1,30 @@
+"""The shell's view of `fedcxr.api`. Each command is a module with `add_parser`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from fedcxr.cli import check
+from fedcxr.errors import FedcxrError
+
+COMMANDS = (check,)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fedcxr",
+        description="Train one chest X-ray model across hospitals while every image stays where "
+        "it is. Research software, not a medical device.",
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        command.add_parser(commands)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options) or 0)
+    except (FedcxrError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

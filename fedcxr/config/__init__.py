@@ -1,0 +1,1 @@
+"""Validated settings. Imports nothing heavy, so a mistake is reported at once."""

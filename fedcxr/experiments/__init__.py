@@ -1,0 +1,1 @@
+"""Simulated federations on Ray, and the phantoms of the demo."""

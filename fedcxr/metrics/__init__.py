@@ -1,0 +1,1 @@
+"""Scores of predictions. No Flower, no Ray, no file access."""

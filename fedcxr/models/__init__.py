@@ -1,0 +1,1 @@
+"""Networks. No Flower, no Ray, no file access."""

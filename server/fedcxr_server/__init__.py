@@ -1,0 +1,1 @@
+"""What runs at the centre. It never imports the site, so it cannot open an image."""

@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDCXR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds `cohorts/` and `hospital-files/`."""
+    folder = os.environ.get("FEDCXR_TEST_DATA")
+    if not folder:
+        pytest.skip("set FEDCXR_TEST_DATA to test on real cohorts")
+    return Path(folder).resolve()
