@@ -1,0 +1,118 @@
+"""A DICOM radiograph as a viewer would show it (PS3.3 C.11), and what its header says."""
+
+import re
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.multival import MultiValue
+from pydicom.pixels.processing import (
+    apply_color_lut,
+    apply_modality_lut,
+    apply_voi,
+    apply_windowing,
+)
+from pydicom.pixels.utils import pixel_array
+
+from fedcxr_site.data.decoding import Grey, Header, Skipped, refuse_oversized
+from fedcxr_site.data.dicom_codecs import plugin_for
+from fedcxr_site.data.problems import Reason, Unusable
+
+# Digitised and converted films come as OT or SC, or with no modality.
+_RADIOGRAPHS = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
+_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+
+
+def read_dicom(path: Path) -> tuple[Grey, Header]:
+    dataset = pydicom.dcmread(path, force=True, defer_size="64 KB")
+    header = {
+        "patient_id": _text(dataset, "PatientID"),
+        "accession": _text(dataset, "AccessionNumber"),
+        "study_uid": _text(dataset, "StudyInstanceUID"),
+        "sex": _text(dataset, "PatientSex"),
+        "age": _text(dataset, "PatientAge") or _age_from_dates(dataset),
+        "body_part": _text(dataset, "BodyPartExamined"),
+    }
+    _skip_unless_frontal_radiograph(dataset, header)
+    if "PixelData" not in dataset:
+        raise Unusable(Reason.UNREADABLE, "it has no pixel data; export it again")
+    if int(dataset.get("NumberOfFrames") or 1) > 1:
+        raise Unusable(Reason.MULTI_FRAME, "export one film a file")
+    refuse_oversized(dataset.Columns, dataset.Rows)
+    return _displayed(dataset), header
+
+
+def _text(dataset: Dataset, keyword: str) -> str:
+    value = dataset.get(keyword)
+    if isinstance(value, MultiValue):
+        value = value[0] if value else None
+    return "" if value is None else str(value).strip()
+
+
+def _age_from_dates(dataset: Dataset) -> str:
+    try:
+        born = date.fromisoformat(_text(dataset, "PatientBirthDate"))
+        seen = date.fromisoformat(_text(dataset, "StudyDate"))
+    except ValueError:
+        return ""
+    months = 12 * (seen.year - born.year) + seen.month - born.month - (seen.day < born.day)
+    return f"{months // 12}Y" if months >= 24 else f"{months}M"
+
+
+def _skip_unless_frontal_radiograph(dataset: Dataset, header: Header) -> None:
+    kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
+    # A file that names no kind, or an image's, and has no pixels is damaged rather than a report.
+    if kind and "Image" not in kind.name and "PixelData" not in dataset:
+        raise Skipped(Reason.NOT_RADIOGRAPH, kind.name, header)
+    modality = _text(dataset, "Modality").upper()
+    if modality not in _RADIOGRAPHS:
+        raise Skipped(Reason.NOT_RADIOGRAPH, f"modality {modality!r}", header)
+    if re.search(r"\b(REPORT|DOSE)\b", _text(dataset, "SeriesDescription").upper()):
+        raise Skipped(Reason.NOT_RADIOGRAPH, "a picture of a report", header)
+    if _is_lateral(dataset):
+        raise Skipped(Reason.LATERAL, "", header)
+
+
+def _is_lateral(dataset: Dataset) -> bool:
+    """The first field that names one view decides; "PA and lateral" names none."""
+    codes = [_text(code, "CodeMeaning") for code in dataset.get("ViewCodeSequence") or []]
+    for text in (_text(dataset, "ViewPosition"), *codes, _text(dataset, "SeriesDescription")):
+        words = set(re.findall("[A-Z]+", text.upper()))
+        lateral = bool(words & {"LL", "RL", "LAT", "LATERAL"})
+        frontal = bool(words & {"PA", "AP", "FRONTAL", "POSTERO", "ANTERO"})
+        if lateral != frontal:
+            return lateral
+    return _text(dataset, "PatientOrientation") in ("A", "P")  # Rows run front to back.
+
+
+def _displayed(dataset: Dataset) -> Grey:
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit, _ = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = (
+            uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        )
+    stored = pixel_array(dataset, decoding_plugin=plugin_for(dataset.file_meta.TransferSyntaxUID))
+    photometric = _text(dataset, "PhotometricInterpretation")
+    if photometric == "PALETTE COLOR":
+        stored = apply_color_lut(stored, dataset)
+    if stored.shape[:2] != (dataset.Rows, dataset.Columns):
+        raise Unusable(Reason.MULTI_FRAME, "export one film a file")
+    if stored.ndim == 3:
+        return np.asarray(stored[..., :3] @ _LUMA, dtype=np.float32)
+
+    # A film has millions of pixels and a few thousand values: transform the values.
+    low, high = int(stored.min()), int(stored.max())
+    tabulate = high - low < 2**16
+    values = np.arange(low, high + 1, dtype=stored.dtype) if tabulate else stored
+    values = apply_modality_lut(values, dataset)
+    if dataset.get("VOILUTSequence"):
+        values = apply_voi(np.rint(values).astype(np.int64), dataset)
+    elif _text(dataset, "WindowCenter") and float(_text(dataset, "WindowWidth") or 0) > 1:
+        values = apply_windowing(values, dataset)
+    grey = values.astype(np.float32)
+    # These two say the same thing, so a film that has both is inverted once.
+    if photometric == "MONOCHROME1" or _text(dataset, "PresentationLUTShape") == "INVERSE":
+        grey = grey.max() - grey
+    return grey[np.subtract(stored, low, dtype=np.int64)] if tabulate else grey

@@ -1,0 +1,222 @@
+"""Which files a table or folder holds, and what it says about each."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from fedcxr.config.data import DataSource
+from fedcxr.errors import DataError
+from fedcxr_site.data import cells
+from fedcxr_site.data.cache import Reading
+from fedcxr_site.data.problems import Problem, Reason, Unusable
+from fedcxr_site.data.tables import TABLE_SUFFIXES, Table, read_table
+
+_MANIFESTS = ("manifest.csv", "manifest.xlsx")
+_FILM_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".jp2", ".dcm", ".dicom"}
+
+Read = Callable[[Sequence[Path]], list[Reading]]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str  # as the user would recognise it
+    path: Path
+    row: int | None
+    cells: dict[str, str]  # by column name
+
+    def problem(self, reason: Reason, detail: str = "") -> Problem:
+        return Problem(self.name, self.row, reason, detail)
+
+    def problem_reading(self, reading: Reading, source: DataSource) -> Problem | None:
+        """Why this file is no frontal chest film, if it is not."""
+        if reading.reason is Reason.NOT_IMAGE and (
+            self.row is not None or self.path.suffix.lower() in _FILM_SUFFIXES
+        ):
+            return self.problem(Reason.UNREADABLE, "it is not PNG, JPEG, TIFF or DICOM")
+        if reading.reason is Reason.MISSING and source.images is None:
+            return self.problem(Reason.MISSING, "if the films are in another folder, set `images`")
+        if reading.reason:
+            return self.problem(reading.reason, reading.detail)
+        part = reading.header.get("body_part")
+        if part and not _is_chest(part, source.chest_body_parts):
+            detail = f"its header says {part!r}; if that is a chest, add it to `chest_body_parts`"
+            return self.problem(Reason.NOT_CHEST, detail)
+        return None
+
+
+@dataclass
+class Listing:
+    location: Path  # the table or folder that was read
+    columns: Sequence[str]
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def list_films(path: Path, source: DataSource, read: Read) -> Listing:
+    """In the table's order, or sorted. `read` is called only to join a table to DICOM headers."""
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Give a table, or a folder of films.")
+    if source.images is not None and not source.images.is_dir():
+        raise DataError(f"`images` is {source.images}, which is not a folder.")
+    path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
+    if path.is_dir() and source.name_pattern is None:
+        path = next((path / name for name in _MANIFESTS if (path / name).is_file()), path)
+
+    if path.is_dir():
+        listing = _list_folder(path, by_subfolder=source.name_pattern is None)
+    elif path.suffix.lower() not in TABLE_SUFFIXES:
+        listing = Listing(path, [], [Entry(path.name, path, None, {})])
+    elif "image" in (table := read_table(path, source)).columns:
+        listing = _list_table(path, table, source.images)
+    else:
+        listing = _join_headers(path, table, source.images or path.parent, read)
+    if source.name_pattern is not None:
+        _read_names(listing, source.name_pattern)
+    return listing
+
+
+def _is_chest(body_part: str, others: Sequence[str]) -> bool:
+    part = cells.fold(body_part)
+    return (
+        bool(re.search(r"chest|th?orax|lung|heart|\bribs?\b|cxr", part))
+        or part in map(cells.fold, others)
+        or not cells.is_stated(part)
+    )
+
+
+def _walk(root: Path) -> Iterator[tuple[str, Path]]:
+    """(relative name, path) of each file that is not hidden, following links but not in circles."""
+
+    def refuse(error: OSError) -> None:
+        raise DataError(f"The folder {error.filename} cannot be read: {error.strerror}.")
+
+    seen = set()
+    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+        real = Path(folder).resolve()
+        if real in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MAC")))
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        yield from ((prefix + name, real / name) for name in files if not name.startswith("."))
+
+
+def _list_folder(folder: Path, by_subfolder: bool) -> Listing:
+    """Sub-folders are CLASS/... or SPLIT/CLASS/..."""
+    entries = []
+    for name, path in sorted(_walk(folder)):
+        parents = name.split("/")[:-1] if by_subfolder else []
+        said = {"split": parents.pop(0)} if parents and cells.is_split(parents[0]) else {}
+        entries.append(Entry(name, path, None, said | ({"label": parents[0]} if parents else {})))
+    return Listing(folder, sorted({name for entry in entries for name in entry.cells}), entries)
+
+
+def _read_names(listing: Listing, pattern: str) -> None:
+    """Match the end of each name, with or without its extension. The table's cells come first."""
+    expression = re.escape(pattern.replace("\\", "/")).replace(r"\*", "[^/]*")
+    expression = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+?)", expression)
+    compiled = re.compile(rf"(?:^|/){expression}(?:\.[a-z][a-z0-9]*)?$", re.IGNORECASE)
+    matches = [compiled.search(entry.name.replace("\\", "/")) for entry in listing.entries]
+    if matches and not any(matches):
+        raise DataError(
+            f"`name_pattern` {pattern!r} matches no file in {listing.location}, whose names are "
+            f"like {listing.entries[len(matches) // 2].name!r}."
+        )
+    for entry, match in zip(listing.entries, matches, strict=True):
+        for name, value in match.groupdict().items() if match else ():
+            entry.cells[name] = entry.cells.get(name) or value
+    listing.columns = [*listing.columns, *compiled.groupindex]
+
+
+class Finder:
+    """Turns a cell into a path. With `search`, a file may be anywhere below the folder."""
+
+    def __init__(self, folder: Path, search: bool = False) -> None:
+        self._folder = folder
+        self._search = search
+        # One spelling for each folder lets different tables share the cache.
+        self._resolve = cache(lambda parent: (folder / parent).resolve())
+
+    def find(self, cell: str) -> Path:
+        if not cell or "\0" in cell:
+            raise Unusable(Reason.MISSING, "the row names no file")
+        cell = cell.replace("\\", "/")
+        parent, slash, name = cell.rpartition("/")
+        path: Path = self._resolve(parent + slash) / name
+        if not self._search or os.access(path, os.F_OK):
+            return path
+        wanted = cells.fold(f"/{cell.removeprefix('./')}")
+        from_elsewhere = bool(slash and PureWindowsPath(cell).root)
+        matches = [
+            (relative, found)
+            for relative, found in self._by_name.get(cells.token(name), [])
+            if not slash
+            or relative.endswith(wanted)
+            or (from_elsewhere and wanted.endswith(relative))
+        ]
+        if len(matches) > 1:
+            first, second = sorted(relative[1:] for relative, _ in matches)[:2]
+            raise Unusable(Reason.MISSING, f"it could be {first!r} or {second!r}; give its path")
+        return matches[0][1] if matches else path
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[str, Path]]]:
+        files = defaultdict(list)
+        for relative, path in _walk(self._folder):
+            name = PurePosixPath(relative)
+            for key in {
+                name.name,
+                name.stem if name.suffix.lower() in _FILM_SUFFIXES else name.name,
+            }:
+                files[cells.token(key)].append((cells.fold(f"/{relative}"), path))
+        return files
+
+
+def _list_table(path: Path, table: Table, images: Path | None) -> Listing:
+    listing = Listing(path, table.columns)
+    finder = Finder(images or path.parent, search=images is not None)
+    for number, row in table.rows.items():
+        try:
+            listing.entries.append(Entry(row["image"], finder.find(row["image"]), number, row))
+        except Unusable as error:
+            listing.problems.append(Problem(row["image"], number, error.reason, error.detail))
+    return listing
+
+
+def _join_headers(path: Path, table: Table, folder: Path, read: Read) -> Listing:
+    """Give each row the DICOM files of its study, found by study UID or else accession number."""
+    files = [Entry(name, file, None, {}) for name, file in sorted(_walk(folder)) if file != path]
+    readings = read([file.path for file in files])
+    keys = [key for key in ("study_uid", "accession") if key in table.columns]
+    studies = defaultdict(list)
+    for index, reading in enumerate(readings):
+        for key in keys:
+            studies[key, cells.token(reading.header.get(key, ""))].append(index)
+
+    listing = Listing(path, table.columns)
+    unclaimed = set(range(len(files)))
+    for number, row in table.rows.items():
+        key = next((key for key in keys if cells.is_stated(row[key])), keys[0])
+        try:
+            wanted = cells.identifier(row[key])
+            study = studies.get((key, wanted), []) if wanted else []
+            if not study:
+                raise Unusable(Reason.MISSING, f"no readable DICOM file in {folder} has this {key}")
+            if len({readings[index].header["patient_id"] for index in study} - {""}) > 1:
+                raise Unusable(Reason.BAD_ID, f"several patients have this {key}")
+        except Unusable as error:
+            listing.problems.append(Problem(row[key], number, error.reason, error.detail))
+            continue
+        unclaimed.difference_update(study)
+        listing.entries += [Entry(files[i].name, files[i].path, number, dict(row)) for i in study]
+    for index in sorted(unclaimed):
+        if readings[index].reason is None:
+            listing.problems.append(files[index].problem(Reason.NOT_IN_TABLE))
+        elif problem := files[index].problem_reading(readings[index], DataSource(images=folder)):
+            listing.problems.append(problem)
+    return listing

@@ -1,0 +1,80 @@
+"""Why a film is not used."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Fixed words, so that counts by reason may leave the site."""
+
+    MISSING = "missing file"
+    UNREADABLE = "unreadable file"
+    TOO_LARGE = "too large"
+    BLANK = "blank film"
+    MULTI_FRAME = "several frames"
+    NOT_CHEST = "not a chest"
+    BAD_MASK = "unusable mask"
+    BAD_ID = "damaged id"
+    NO_LABEL = "no label"
+    UNKNOWN_LABEL = "unknown label"
+    CONFLICTING_LABELS = "conflicting labels"
+    UNKNOWN_SPLIT = "unknown split"
+    STRADDLES_SPLITS = "straddles splits"
+    DUPLICATE = "duplicate"
+
+    EXCLUDED = "excluded by label_map"
+    LATERAL = "lateral view"
+    NOT_RADIOGRAPH = "not a radiograph"
+    NOT_IMAGE = "not an image"
+    NOT_IN_TABLE = "not in the table"
+
+    @property
+    def is_fault(self) -> bool:
+        return self not in _EXPECTED
+
+
+# What any export holds beside its frontal films. These are counted and stop nothing.
+_EXPECTED = {
+    Reason.EXCLUDED,
+    Reason.LATERAL,
+    Reason.NOT_RADIOGRAPH,
+    Reason.NOT_IMAGE,
+    Reason.NOT_IN_TABLE,
+}
+
+
+class Unusable(Exception):
+    """Raised about one film, and turned into a `Problem` by whoever knows its name and row."""
+
+    def __init__(self, reason: Reason, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Names a file, so it stays at the site."""
+
+    name: str
+    row: int | None  # as the user's spreadsheet numbers it
+    reason: Reason
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [place(self.name, self.row), self.reason, self.detail]))
+
+
+def place(name: str, row: int | None) -> str:
+    return printable(name if row is None else f"row {row}, {name}".removesuffix(", "))
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelt out, so that it cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def count_reasons(problems: Iterable[Problem]) -> dict[str, int]:
+    return dict(sorted(Counter(problem.reason.value for problem in problems).items()))
