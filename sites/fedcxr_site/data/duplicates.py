@@ -26,7 +26,9 @@ _BIT_ORDER = np.arange(BITS) * 331 % BITS
 
 
 def signature(thumbnail: NDArray[np.float32]) -> bytes:
-    coefficients = _BASIS @ (thumbnail - thumbnail.mean()) @ _BASIS.T
+    # Not `@`: BLAS would start its own threads under the decoding threads, and run 20 times slower.
+    columns = np.einsum("uy,yx->ux", _BASIS, thumbnail - thumbnail.mean(dtype=np.float64))
+    coefficients = np.einsum("ux,vx->uv", columns, _BASIS)
     return np.packbits(coefficients.ravel()[_BIT_ORDER] > 0).tobytes()
 
 
