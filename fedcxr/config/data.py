@@ -47,5 +47,5 @@ class DataSource(Settings):
 class Split(Settings):
     """Shares of patients. Training gets the rest."""
 
-    validation: float = Field(0.1, ge=0, le=0.5)
-    test: float = Field(0.2, ge=0, le=0.5)
+    validation: float = Field(default=0.1, ge=0, le=0.5)
+    test: float = Field(default=0.2, ge=0, le=0.5)

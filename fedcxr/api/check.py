@@ -1,0 +1,66 @@
+"""Looking at a site's data before any run."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.errors import ConfigError
+from fedcxr_site.data.report import DataReport, describe
+from fedcxr_site.data.survey import survey
+
+_MAX_THREADS = 8  # Each holds a full-size film in memory.
+
+
+def check(
+    data: str | Path | DataSource,
+    *,
+    classes: Sequence[str] | None = None,
+    labels: LabelUse = "train",
+    size: int = 224,
+    split: Split | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> DataReport:
+    """Read every film in a table or folder, and report the counts and every fault.
+
+    `settings` are a site's data keys, such as `columns` and `label_map`. With no `classes`, any
+    label is accepted. The films stay in the cache, so a run at the same `size` starts at once.
+    """
+    given: dict[str, Any] = {"data": data}
+    if isinstance(data, DataSource):
+        given = {name: getattr(data, name) for name in DataSource.model_fields}
+    try:
+        source = DataSource.model_validate(given | settings)
+    except ValidationError as error:
+        causes = (f"{cause['loc'][0]}: {cause['msg']}" for cause in error.errors())
+        raise ConfigError("; ".join(causes).replace("Value error, ", "")) from None
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    found = survey(source, classes=classes, labels=labels, size=size, threads=threads)
+    return describe(found, split or Split(), seed)
+
+
+def check_config(path: str | Path, *, site: str | None = None) -> dict[str, DataReport]:
+    """`check` each site of a run that has data here, or only `site`, with the run's settings."""
+    from fedcxr.config.loading import load_config
+
+    config = load_config(Path(path))
+    local = [name for name, settings in config.sites.items() if settings.data is not None]
+    if not local:
+        raise ConfigError(f"No site in {path} has `data`. Give the table or folder itself.")
+    if site is not None and site not in local:
+        raise ConfigError(f"{path} has no site {site!r} with data. It has {', '.join(local)}.")
+    return {
+        name: check(
+            config.sites[name],
+            classes=config.task.classes,
+            labels=config.sites[name].labels,
+            size=config.model.image_size,
+            split=config.split,
+            seed=config.seed,
+        )
+        for name in ([site] if site else local)
+    }
