@@ -29,6 +29,7 @@ from fedcxr_site.data.problems import Reason, Unusable
 FORMAT = 1  # Raise it whenever a decoder's output changes.
 NO_SLOT = -1
 _BATCH_BYTES = 16 * 2**20
+_PATHS_A_QUERY = 500
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS slots (slot INTEGER PRIMARY KEY, digest BLOB UNIQUE);
 CREATE TABLE IF NOT EXISTS files (
@@ -70,16 +71,19 @@ class Cache:
 
     def read(self, paths: Sequence[Path]) -> list[Reading]:
         """One reading a path, decoding only the files that are new or have changed."""
-        readings = {path: self._recall(path) for path in paths}
-        new = [path for path, reading in readings.items() if reading is None]
+        recalled = list(self._recall(paths))
+        new = list({path: 0 for path, old in zip(paths, recalled, strict=True) if old is None})
+        fresh: dict[Path, Reading] = {}
         step = max(self.threads, _BATCH_BYTES // prod(self.shape))
         with ThreadPoolExecutor(self.threads) as pool, warnings.catch_warnings(action="ignore"):
             for start in range(0, len(new), step):
+                batch = new[start : start + step]
                 # Another process may have got to these in the meantime.
-                readings |= {path: self._recall(path) for path in new[start : start + step]}
-                batch = [path for path in new[start : start + step] if readings[path] is None]
-                readings |= self._store(batch, list(pool.map(self._decode, batch)))
-        return [reading for path in paths if (reading := readings[path])]
+                again = zip(batch, self._recall(batch), strict=True)
+                fresh |= {path: reading for path, reading in again if reading}
+                batch = [path for path in batch if path not in fresh]
+                fresh |= self._store(batch, list(pool.map(self._decode, batch)))
+        return [old or fresh[path] for path, old in zip(paths, recalled, strict=True)]
 
     def pixels(self, slots: Sequence[int]) -> CachedPixels:
         """The pixels in `slots`, and zeros for NO_SLOT. They outlive the open cache."""
@@ -91,17 +95,21 @@ class Cache:
         )
         return CachedPixels(stored, np.array(slots, dtype=np.int64))
 
-    def _recall(self, path: Path) -> Reading | None:
-        try:
-            key = os.fsencode(path), _stamp(path)
-        except Unusable as error:
-            return _failed(error)
-        row = self.index.execute("SELECT * FROM files WHERE path = ? AND stamp = ?", key).fetchone()
-        if row is None:
-            return None
-        slot, digest, signature, header, reason, detail = row[2:]
-        header = json.loads(header) if header != "{}" else {}
-        return Reading(slot, digest, signature, header, reason and Reason(reason), detail)
+    def _recall(self, paths: Sequence[Path]) -> Iterator[Reading | None]:
+        """None for each file that has to be decoded."""
+        for start in range(0, len(paths), _PATHS_A_QUERY):
+            batch = paths[start : start + _PATHS_A_QUERY]
+            keys = list(map(os.fsencode, batch))
+            query = f"SELECT * FROM files WHERE path IN ({','.join('?' * len(keys))})"
+            rows = {row[0]: row for row in self.index.execute(query, keys)}
+            for path, key in zip(batch, keys, strict=True):
+                try:
+                    stamp = _stamp(path)
+                except Unusable as error:
+                    yield _failed(error)
+                    continue
+                row = rows.get(key)
+                yield _from_row(*row[2:]) if row and row[1] == stamp else None
 
     def _decode(self, path: Path) -> tuple[str, Decoded | Reading]:
         stamp = ""
@@ -192,6 +200,13 @@ def _stamp(path: Path) -> str:
         raise Unusable(Reason.UNREADABLE, "it is not a file")
     # Copying tools preserve the modification time, but cannot preserve the change time.
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _from_row(
+    slot: int, digest: bytes, signature: bytes, header: str, reason: str | None, detail: str
+) -> Reading:
+    fields = json.loads(header) if header != "{}" else {}
+    return Reading(slot, digest, signature, fields, Reason(reason) if reason else None, detail)
 
 
 def _failed(error: Unusable) -> Reading:

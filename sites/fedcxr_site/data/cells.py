@@ -11,7 +11,9 @@ _SEXES = dict.fromkeys(["f", "female", "woman", "w"], "F") | dict.fromkeys(
     ["m", "male", "man"], "M"
 )
 _UNITS_A_YEAR = {"": 1, "y": 1, "m": 12, "w": 365.25 / 7, "d": 365.25}
-_AGE = re.compile(r"(\d+(?:[.,]\d+)?) ?(|y(?:rs?|ears?)?|m(?:o|onths?)?|w(?:eeks?)?|d(?:ays?)?)")
+_AGE = re.compile(
+    r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(|y(?:rs?|ears?)?|m(?:o|onths?)?|w(?:eeks?)?|d(?:ays?)?)"
+)
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
 _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?e\+\d+")
 _SPLITS: dict[str, SplitName] = {

@@ -105,7 +105,7 @@ def _displayed(dataset: Dataset) -> Grey:
     # A film has millions of pixels and a few thousand values: transform the values.
     low, high = int(stored.min()), int(stored.max())
     tabulate = high - low < 2**16
-    values = np.arange(low, high + 1, dtype=stored.dtype) if tabulate else stored
+    values = np.arange(low, high + 1) if tabulate else stored
     values = apply_modality_lut(values, dataset)
     if dataset.get("VOILUTSequence"):
         values = apply_voi(np.rint(values).astype(np.int64), dataset)

@@ -43,7 +43,10 @@ def decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
         # libjpeg would fill the rest of a cut-off film with grey.
         if source.rfind(_END_OF_IMAGE) < source.rfind(_START_OF_SCAN):
             raise ValueError("the compressed image is cut short")
-        frame = imagecodecs.jpeg8_decode(source)
+        # Without a JFIF or Adobe marker, only the DICOM header knows that the samples are RGB.
+        marked = b"JFIF" in source[:64] or b"Adobe" in source[:64]
+        space = "RGB" if runner.photometric_interpretation == "RGB" and not marked else None
+        frame = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         frame = imagecodecs.jpegls_decode(source)
     else:

@@ -43,20 +43,21 @@ def near_duplicates(signatures: Sequence[bytes]) -> list[tuple[int, int]]:
     pairs: set[tuple[int, int]] = set()
     for band in words.view(np.uint16).T:
         order = np.argsort(band, kind="stable")
-        keys = band[order]
+        keys, ordered = band[order], words.take(order, axis=0)
         starts = np.arange(len(keys))
         for gap in range(1, _MAX_NEIGHBOURS + 1):
             starts = starts[starts + gap < len(keys)]
             starts = starts[keys[starts] == keys[starts + gap]]
             if not len(starts):
                 break
-            first, second = order[starts], order[starts + gap]
-            apart = group[first] != group[second]
-            first, second = first[apart], second[apart]
-            close = np.bitwise_count(words[first] ^ words[second]).sum(1) <= MAX_DIFFERING_BITS
-            if close.any():
-                pairs.update(zip(first[close].tolist(), second[close].tolist(), strict=True))
-                group = connect(group, first[close], second[close])
+            differences = ordered.take(starts, axis=0) ^ ordered.take(starts + gap, axis=0)
+            counts = np.einsum("ij->i", np.bitwise_count(differences), dtype=np.uint16)
+            close = starts[counts <= MAX_DIFFERING_BITS]
+            close = close[group[order[close]] != group[order[close + gap]]]
+            if len(close):
+                first, second = order[close], order[close + gap]
+                pairs.update(zip(first.tolist(), second.tolist(), strict=True))
+                group = connect(group, first, second)
     return sorted(pairs)
 
 

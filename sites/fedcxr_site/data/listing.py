@@ -3,10 +3,10 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from fedcxr.config.data import DataSource
 from fedcxr.errors import DataError
@@ -56,7 +56,9 @@ class Listing:
     problems: list[Problem] = field(default_factory=list)
 
 
-def list_films(path: Path, source: DataSource, read: Read) -> Listing:
+def list_films(
+    path: Path, source: DataSource, read: Read, optional: Collection[str] = ()
+) -> Listing:
     """In the table's order, or sorted. `read` is called only to join a table to DICOM headers."""
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a table, or a folder of films.")
@@ -70,7 +72,7 @@ def list_films(path: Path, source: DataSource, read: Read) -> Listing:
         listing = _list_folder(path, by_subfolder=source.name_pattern is None)
     elif path.suffix.lower() not in TABLE_SUFFIXES:
         listing = Listing(path, [], [Entry(path.name, path, None, {})])
-    elif "image" in (table := read_table(path, source)).columns:
+    elif "image" in (table := read_table(path, source, optional)).columns:
         listing = _list_table(path, table, source.images)
     else:
         listing = _join_headers(path, table, source.images or path.parent, read)
@@ -147,9 +149,9 @@ class Finder:
             raise Unusable(Reason.MISSING, "the row names no file")
         cell = cell.replace("\\", "/")
         parent, slash, name = cell.rpartition("/")
-        path: Path = self._resolve(parent + slash) / name
-        if not self._search or os.access(path, os.F_OK):
-            return path
+        folder: Path = self._resolve(parent + slash)
+        if not self._search or os.access(f"{folder}/{name}", os.F_OK):
+            return folder / name
         wanted = cells.fold(f"/{cell.removeprefix('./')}")
         from_elsewhere = bool(slash and PureWindowsPath(cell).root)
         matches = [
@@ -162,18 +164,18 @@ class Finder:
         if len(matches) > 1:
             first, second = sorted(relative[1:] for relative, _ in matches)[:2]
             raise Unusable(Reason.MISSING, f"it could be {first!r} or {second!r}; give its path")
-        return matches[0][1] if matches else path
+        return matches[0][1] if matches else folder / name
 
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[str, Path]]]:
         files = defaultdict(list)
         for relative, path in _walk(self._folder):
-            name = PurePosixPath(relative)
-            for key in {
-                name.name,
-                name.stem if name.suffix.lower() in _FILM_SUFFIXES else name.name,
-            }:
-                files[cells.token(key)].append((cells.fold(f"/{relative}"), path))
+            file = cells.fold(f"/{relative}"), path
+            name = cells.token(path.name)
+            files[name].append(file)
+            stem, _, suffix = name.rpartition(".")
+            if f".{suffix}" in _FILM_SUFFIXES:
+                files[cells.token(stem)].append(file)
         return files
 
 
@@ -200,6 +202,7 @@ def _join_headers(path: Path, table: Table, folder: Path, read: Read) -> Listing
 
     listing = Listing(path, table.columns)
     unclaimed = set(range(len(files)))
+    stated = set()
     for number, row in table.rows.items():
         key = next((key for key in keys if cells.is_stated(row[key])), keys[0])
         try:
@@ -212,6 +215,11 @@ def _join_headers(path: Path, table: Table, folder: Path, read: Read) -> Listing
         except Unusable as error:
             listing.problems.append(Problem(row[key], number, error.reason, error.detail))
             continue
+        # A worklist may repeat a study's row for each of its views.
+        statement = (*study, *(cells.token(row.get(name, "")) for name in ("label", "split")))
+        if statement in stated:
+            continue
+        stated.add(statement)
         unclaimed.difference_update(study)
         listing.entries += [Entry(files[i].name, files[i].path, number, dict(row)) for i in study]
     for index in sorted(unclaimed):

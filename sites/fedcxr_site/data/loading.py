@@ -16,6 +16,7 @@ from fedcxr_site.data.decoding import decode_film
 from fedcxr_site.data.listing import list_films
 from fedcxr_site.data.problems import Problem, count_reasons
 from fedcxr_site.data.survey import Survey, survey
+from fedcxr_site.data.tables import FILM_COLUMNS, KNOWN_COLUMNS
 
 _FAULTS_SHOWN = 10
 # NumPy pads every value of a column to the longest, and a table may hold whole reports.
@@ -82,9 +83,10 @@ def load_films(path: Path, *, size: int, threads: int, source: DataSource | None
 
     `source` says how to read a table; its `data` is ignored. Nothing is kept on disk.
     """
-    source = source or DataSource()
+    source = (source or DataSource()).model_copy(update={"name_pattern": None})
+    optional = {*source.columns, *KNOWN_COLUMNS}.difference(FILM_COLUMNS)
     with temporary_cache(decode_film, (size, size), threads) as cache:
-        listing = list_films(path, source, cache.read)
+        listing = list_films(path, source, cache.read, optional)
         readings = cache.read([entry.path for entry in listing.entries])
         names, slots, problems = [], [], list(listing.problems)
         for entry, reading in zip(listing.entries, readings, strict=True):

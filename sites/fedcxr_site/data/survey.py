@@ -87,15 +87,16 @@ def survey(
         persistent_cache("films", decode_film, (size, size), threads) as images,
         persistent_cache("masks", decode_mask, (size, size), threads) as masks,
     ):
-        listing = list_films(source.data, source, images.read)
+        listing = list_films(
+            source.data, source, images.read, ["label"] if labels == "none" else []
+        )
         problems = list(listing.problems)
         if classes is None:
-            said = (entry.cells.get("label", "") for entry in listing.entries)
-            classes = classes_found(said, source.label_map)
+            classes = classes_found(_labels_said(listing, images), source.label_map)
             labels = labels if classes else "none"
         films = _read_films(listing, source, classes, labels, images, problems)
         films = _read_masks(films, Finder(listing.location.parent), masks, problems)
-        # Of identical films the first is kept, so labels come last in the order.
+        # Of identical films the first is kept, and no label has a say in which.
         films.sort(key=lambda film: (film.image.digest, film.patient_key, film.entry.path.name))
         films, patients, similar = _tie_patients(films, labels, problems)
         return Survey(
@@ -110,6 +111,14 @@ def survey(
             sorted(problems, key=lambda problem: (problem.row or 0, problem.name)),
             similar,
         )
+
+
+def _labels_said(listing: Listing, images: Cache) -> list[str]:
+    entries = listing.entries
+    if listing.location.is_dir():  # A sub-folder with no film in it is no class.
+        readings = images.read([entry.path for entry in entries])
+        entries = [entry for entry, read in zip(entries, readings, strict=True) if not read.reason]
+    return [entry.cells.get("label", "") for entry in entries]
 
 
 def _read_films(

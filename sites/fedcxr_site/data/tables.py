@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
@@ -23,11 +24,11 @@ _SEPARATORS = ",;\t|"
 _HEADERS = {
     "image": ("image",),
     "label": ("label",),
-    "patient_id": ("patientid", "patient", "mrn"),
+    "patient_id": ("patientid", "patient", "patientnumber", "patientno", "mrn", "subjectid"),
     "study_uid": ("studyuid", "studyinstanceuid"),
     "accession": ("accession", "accessionnumber", "accessionno"),
     "sex": ("sex", "patientsex", "gender", "patientgender"),
-    "age": ("age", "patientage"),
+    "age": ("age", "patientage", "ageyears"),
     "split": ("split",),
     "mask": ("mask",),
 }
@@ -42,7 +43,8 @@ class Table:
     rows: Mapping[int, dict[str, str]]  # by the number that a spreadsheet shows
 
 
-def read_table(path: Path, source: DataSource) -> Table:
+def read_table(path: Path, source: DataSource, optional: Collection[str] = ()) -> Table:
+    """Every column in `source.columns` must be there, unless it is `optional`."""
     if path.stat().st_size > MAX_BYTES:
         raise DataError(f"{path} is over the limit of {MAX_BYTES // 2**20} MB for a table.")
     renamed = {_column_name(name): header for name, header in source.columns.items()}
@@ -54,7 +56,7 @@ def read_table(path: Path, source: DataSource) -> Table:
         raise _too_long(path)
     top = _find_header(grid, renamed)[1]
     header = [cell.strip() for cell in grid[top]] if grid else []
-    positions = _locate_columns(path, header, renamed)
+    positions = _locate_columns(path, header, renamed, optional)
     rows = {}
     for number, row in enumerate(grid[top + 1 :], start=top + 2):
         cells = [cell.strip() for cell in row]
@@ -73,9 +75,14 @@ def _bare(header: str) -> str:
     return re.sub(r"[\W_]", "", fold(header)) or fold(header)
 
 
-def _column_name(header: str) -> str:
-    known = (name for name, spellings in _HEADERS.items() if _bare(header) in spellings)
-    return next(known, fold(header))
+def _column_name(key: str) -> str:
+    for name, spellings in _HEADERS.items():
+        if _bare(key) in spellings:
+            return name
+    # Any other key is allowed, so a misspelt patient_id would quietly split patients.
+    if close := get_close_matches(fold(key), _HEADERS, n=1, cutoff=0.8):
+        raise DataError(f"`columns` has the key {key!r}. Did you mean {close[0]!r}?")
+    return fold(key)
 
 
 def _find_header(grid: Grid, renamed: Mapping[str, str]) -> tuple[int, int]:
@@ -91,7 +98,9 @@ def _find_header(grid: Grid, renamed: Mapping[str, str]) -> tuple[int, int]:
     return best
 
 
-def _locate_columns(path: Path, header: list[str], renamed: Mapping[str, str]) -> dict[str, int]:
+def _locate_columns(
+    path: Path, header: list[str], renamed: Mapping[str, str], optional: Collection[str]
+) -> dict[str, int]:
     found = f"Its columns are: {', '.join(repr(cell[:60]) for cell in header[:30] if cell)}."
 
     def locate(spelling: str) -> int | None:
@@ -104,10 +113,10 @@ def _locate_columns(path: Path, header: list[str], renamed: Mapping[str, str]) -
         raise DataError(f"{path} is empty. It needs a header row such as: image,label")
     positions = {}
     for name, spelling in renamed.items():
-        position = locate(spelling)
-        if position is None:
+        if (position := locate(spelling)) is not None:
+            positions[name] = position
+        elif name not in optional:
             raise DataError(f"{path} has no column {spelling!r}, which `columns` names. {found}")
-        positions[name] = position
     for name, spellings in _HEADERS.items():
         for spelling in spellings:
             if name not in positions and (position := locate(spelling)) is not None:
@@ -164,7 +173,8 @@ def _read_workbook(path: Path, sheet: str | None, renamed: Mapping[str, str]) ->
             for name in names:
                 if sheet is not None and fold(name) != fold(sheet):
                     continue
-                page = workbook.get_sheet_by_name(name)
+                merges = path.suffix.lower() != ".ods"  # The reader cannot see them there.
+                page = workbook.get_sheet_by_name(name, load_merged_cells=merges)
                 if page.total_height >= MAX_ROWS:
                     raise _too_long(path)
                 grid = [list(map(_as_text, row)) for row in page.to_python(skip_empty_area=False)]
