@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.loading import load_config, validate
 from fedcxr.errors import ConfigError
 from fedcxr_site.data.report import DataReport, describe
 from fedcxr_site.data.survey import survey
@@ -33,11 +32,7 @@ def check(
     given: dict[str, Any] = {"data": data}
     if isinstance(data, DataSource):
         given = {name: getattr(data, name) for name in DataSource.model_fields}
-    try:
-        source = DataSource.model_validate(given | settings)
-    except ValidationError as error:
-        causes = (f"{cause['loc'][0]}: {cause['msg']}" for cause in error.errors())
-        raise ConfigError("; ".join(causes).replace("Value error, ", "")) from None
+    source = validate(DataSource, given | settings, Path.cwd(), "check")
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     found = survey(source, classes=classes, labels=labels, size=size, threads=threads)
     return describe(found, split or Split(), seed)
@@ -45,8 +40,6 @@ def check(
 
 def check_config(path: str | Path, *, site: str | None = None) -> dict[str, DataReport]:
     """`check` each site of a run that has data here, or only `site`, with the run's settings."""
-    from fedcxr.config.loading import load_config
-
     config = load_config(Path(path))
     local = [name for name, settings in config.sites.items() if settings.data is not None]
     if not local:
