@@ -1,1 +1,20 @@
 """Federated training of chest X-ray models. Research software, not a medical device."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fedcxr.errors import FedcxrError
+
+if TYPE_CHECKING:
+    from fedcxr.api.check import check
+    from fedcxr.api.predict import predict
+    from fedcxr.api.simulate import simulate
+
+__all__ = ["FedcxrError", "check", "predict", "simulate"]
+
+
+def __getattr__(name: str) -> Any:
+    """Each job is imported on first use, so that a server never loads a site's code."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fedcxr' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fedcxr.api.{name}"), name)

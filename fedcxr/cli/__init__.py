@@ -1,13 +1,14 @@
 """The shell's view of `fedcxr.api`. Each command is a module with `add_parser`."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 
-from fedcxr.cli import check
+from fedcxr.cli import check, predict, simulate
 from fedcxr.errors import FedcxrError
 
-COMMANDS = (check,)
+COMMANDS = (simulate, check, predict)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,6 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for command in COMMANDS:
         command.add_parser(commands)
     options = parser.parse_args(arguments)
+    for package in ("fedcxr", "fedcxr_site", "fedcxr_server"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.setLevel(logging.INFO)
     try:
         return int(options.run(options) or 0)
     except (FedcxrError, OSError) as error:

@@ -3,20 +3,8 @@
 import argparse
 from pathlib import Path
 
+from fedcxr.cli.reading import add_reading_options, reading_settings
 from fedcxr.errors import ConfigError
-
-# Options that go to the API under their own names.
-_DATA_OPTIONS = (
-    "classes",
-    "labels",
-    "images",
-    "columns",
-    "label_map",
-    "name_pattern",
-    "sheet",
-    "encoding",
-    "chest_body_parts",
-)
 
 
 def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -31,33 +19,18 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     add("--site", metavar="NAME", help="check only this site of the .yaml file")
     add("--classes", nargs="+", metavar="CLASS", help="the task's classes (default: any label)")
     add("--labels", choices=["train", "evaluate-only", "none"], help="what labels are used for")
-    add("--images", type=Path, metavar="FOLDER", help="where to look for a table's films")
-    add(
-        "--column",
-        dest="columns",
-        action="append",
-        type=_pair,
-        metavar="KEY=HEADER",
-        help="the table's header for image, label, patient_id and so on; repeatable",
-    )
-    add(
-        "--label-map",
-        action="append",
-        type=_pair,
-        metavar="VALUE=CLASS",
-        help="a label's class; '*' is every other label, and no class excludes it; repeatable",
-    )
-    add("--name-pattern", metavar="PATTERN", help="labels in file names, as in '*_{label}.png'")
-    add("--sheet", metavar="NAME", help="the workbook's sheet")
-    add("--encoding", metavar="NAME", help="a CSV file's encoding (default: UTF-8)")
-    add("--chest-body-parts", nargs="+", metavar="PART", help="DICOM body parts to accept")
+    add_reading_options(parser, labels=True)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
     from fedcxr.api.check import check, check_config
 
-    settings = {name: value for name in _DATA_OPTIONS if (value := getattr(options, name))}
+    settings = reading_settings(options)
+    if options.classes:
+        settings["classes"] = [name for word in options.classes for name in word.split(",") if name]
+    if options.labels:
+        settings["labels"] = options.labels
     if options.data.suffix.lower() in (".yaml", ".yml"):
         if settings:
             raise ConfigError(f"Set {', '.join(settings)} in {options.data}, not as an option.")
@@ -67,19 +40,6 @@ def run(options: argparse.Namespace) -> int:
 
     if options.site:
         raise ConfigError("--site chooses a site of a run's .yaml file. Give that file as DATA.")
-    if options.classes:
-        settings["classes"] = [name for word in options.classes for name in word.split(",") if name]
-    settings["columns"] = dict(options.columns or [])
-    settings["label_map"] = {
-        value: None if name in ("", "null") else name for value, name in options.label_map or []
-    }
     report = check(options.data, **settings)
     print(report)
     return int(not report.ok)
-
-
-def _pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} needs an equals sign, as in label=Diagnosis")
-    return key.strip(), value.strip()

@@ -16,10 +16,10 @@ class Settings(BaseModel):
     )
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     return (folder / path.expanduser()).resolve()
 
 
-LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+LocalPath = Annotated[Path, AfterValidator(beside_config)]
 """A path relative to the file that names it."""

@@ -34,3 +34,6 @@ class SiteData:
 
     def rows(self, split: SplitName) -> NDArray[np.int64]:
         return np.flatnonzero(self.splits == split)
+
+    def count_patients(self, rows: NDArray[np.int64]) -> int:
+        return len(np.unique(self.patients[rows]))

@@ -1,0 +1,3 @@
+from fedcxr.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,54 @@
+"""Every kind of value about patients that may leave a site."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fedcxr.records import Array, Record, Tensors
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Aggregate(Record):
+    """Describes `patients` patients together. The site's gate withholds it if they are too few."""
+
+    patients: int = Field(ge=0)
+
+
+class Count(Aggregate):
+    films: int = Field(ge=1)
+
+
+class FeatureMean(Count):
+    mean: Array  # (features,)
+
+
+class FeatureSummary(Count):
+    """A Gaussian per class, with one covariance: a diagonal and a few directions.
+
+    A site without labels has the single class UNLABELLED.
+    """
+
+    classes: dict[int, FeatureMean] = Field(min_length=1)
+    variance: Array  # (features,) about each film's class mean
+    directions: Array  # (rank, features); directions.T @ directions approximates the covariance
+
+
+UNLABELLED = -1
+
+
+class Scores(Count):
+    """None means that a score could not be estimated, or rests on too few patients."""
+
+    loss: float
+    accuracy: Share
+    auroc: Share | None
+
+
+class LossSum(Count):
+    total: float
+
+
+class Update(Aggregate):
+    change: Tensors  # the site's weights after the round, less those it was sent
+    control_change: Tensors = Field(default_factory=dict)

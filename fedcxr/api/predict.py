@@ -1,0 +1,78 @@
+"""A trained model's answers for new films."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedcxr.config.data import DataSource
+from fedcxr.config.loading import validate
+from fedcxr.errors import DataError, FedcxrError
+from fedcxr.files import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    run: str | os.PathLike[str],
+    films: str | Path,
+    *,
+    site: str | None = None,
+    out: str | Path | None = None,
+    **reading: Any,
+) -> "pd.DataFrame":
+    """One row for each frontal chest film in a file, folder or table, also written to `out`.
+
+    `reading` takes a site's data keys, such as `columns` and `images`. The files
+    that got no row are in the result's `attrs["left_out"]`.
+    """
+    source = validate(DataSource, reading, Path.cwd(), "predict")
+    if out is not None:
+        _refuse_to_overwrite(Path(out))
+
+    import numpy as np
+    import pandas as pd
+
+    from fedcxr.bundle import Bundle
+    from fedcxr_site.profile_choice import choose_profile
+
+    bundle = Bundle.load(Path(run))
+    profile = choose_profile(Path(run), bundle, site)
+
+    from fedcxr_site.data.loading import load_films
+    from fedcxr_site.prediction import open_model, probabilities
+
+    size, threads = bundle.architecture.image_size, min(os.cpu_count() or 1, 8)
+    found = load_films(Path(films), size=size, threads=threads, source=source)
+    left_out = "".join(f"\n  {problem}" for problem in found.left_out[:10])
+    if not found.names:
+        raise DataError(f"{films} holds no frontal chest film that can be read.{left_out}")
+    if found.left_out:
+        logger.warning("%d left out (`fedcxr check` lists all):%s", len(found.left_out), left_out)
+
+    classes = bundle.task.classes
+    chances = probabilities(open_model(bundle, profile), found)
+    table = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
+    table.insert(0, "image", list(found.names))
+    table["prediction"] = np.array(classes)[chances.argmax(1)]
+    table.attrs["left_out"] = [str(problem) for problem in found.left_out]
+    if out is not None:
+        cells = table.assign(image=table.image.map(_inert), prediction=table.prediction.map(_inert))
+        write_atomically(Path(out), cells.to_csv(index=False, float_format="%.6f"))
+    return table
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    """Earlier predictions may be replaced; a label table given by mistake may not."""
+    if out.exists():
+        with out.open("rb") as file:
+            if not b"image,p_".startswith(file.read(8)):
+                raise FedcxrError(f"{out} exists and holds no predictions. Choose another --out.")

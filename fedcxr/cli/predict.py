@@ -1,0 +1,30 @@
+"""`fedcxr predict`: a trained model's answers for new films."""
+
+import argparse
+from pathlib import Path
+
+from fedcxr.cli.reading import add_reading_options, reading_settings
+
+
+def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "predict",
+        help="write a run's probabilities for new films",
+        description="Write one row for each frontal chest film: its name, each class's "
+        "probability, and the likeliest class.",
+    )
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a finished run")
+    add("films", type=Path, metavar="INPUT", help="a film, a folder or a table")
+    add("--site", metavar="NAME", help="the hospital that took the films")
+    add("--out", type=Path, required=True, metavar="FILE.csv")
+    add_reading_options(parser, labels=False)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from fedcxr.api.predict import predict
+
+    reading = reading_settings(options)
+    table = predict(options.folder, options.films, site=options.site, out=options.out, **reading)
+    print(f"Wrote {len(table):,} predictions to {options.out}")

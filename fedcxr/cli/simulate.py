@@ -1,0 +1,46 @@
+"""`fedcxr simulate`: a federation on Ray."""
+
+import argparse
+from pathlib import Path
+
+
+def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "simulate",
+        help="train a federation of simulated hospitals on Ray",
+        description="Train a federation of simulated hospitals on Ray. "
+        "With no CONFIG, run the demo on synthetic phantoms.",
+    )
+    add = parser.add_argument
+    add("config", type=Path, nargs="?", metavar="CONFIG", help="a YAML file")
+    add("--out", type=Path, metavar="RUN", help="the run's folder (default: a new one in runs/)")
+    add(
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting, as in training.learning_rate=1e-4; repeatable",
+    )
+    add("--resume", action="store_true", help="continue the run in RUN")
+    add("--ray-address", metavar="ADDRESS", help="join this Ray cluster instead of starting one")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from fedcxr.api.simulate import simulate
+
+    result = simulate(
+        options.config,
+        out=options.out,
+        overrides=options.overrides,
+        resume=options.resume,
+        ray_address=options.ray_address,
+        progress=True,
+    )
+
+    from fedcxr.cli.results import print_results
+
+    print_results(result.summary, result.path)
+    if options.config is None and not options.resume:
+        print("These films are synthetic phantoms; the scores say nothing about patients.")

@@ -1,0 +1,92 @@
+"""A whole run's settings."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedcxr.config.base import Settings
+from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.methods import Aggregation, Selection, Training
+from fedcxr.config.model import Architecture, Model
+from fedcxr.config.policy import Policy
+
+Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+
+def _refuse_repeats(names: Iterable[str]) -> None:
+    for name, count in Counter(name.casefold() for name in names).items():
+        if count > 1:
+            raise ValueError(f"{name!r} appears twice (letter case is ignored); rename one")
+
+
+class Task(Settings):
+    modality: Literal["xray"] = "xray"
+    classes: tuple[Name, ...] = Field(min_length=2)
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        _refuse_repeats(classes)
+        return classes
+
+
+class Site(DataSource):
+    labels: LabelUse = "train"
+
+
+class Simulation(Settings):
+    """How this machine is shared. Left out, both follow from its cores."""
+
+    workers: int | None = Field(default=None, ge=0)  # 0 runs the sites in this process
+    threads: int | None = Field(default=None, ge=1)
+
+
+class Recipe(Settings):
+    """The settings that the server sends to every site. None can name a path, URL or import."""
+
+    task: Task
+    model: Architecture = Architecture()
+    rounds: int = Field(default=3, ge=0)
+    seed: int = 0
+    split: Split = Split()
+    warm_start: bool = True
+    shrinkage: float = Field(default=1.5, gt=0)
+    site_standardisation: bool = True
+    training: Training = Training()
+    aggregation: Aggregation = Aggregation()
+    selection: Selection = Selection()
+
+
+class Config(Recipe):
+    """Make one with `fedcxr.config.loading`, which also fills in the defaults that depend on it."""
+
+    model: Model = Model()
+    sites: dict[Name, Site] = Field(min_length=1)
+    policy: Policy = Policy()
+    simulation: Simulation = Simulation()
+
+    @field_validator("sites", mode="before")
+    @classmethod
+    def _allow_bare_names(cls, sites: Any) -> Any:
+        if not isinstance(sites, dict):
+            return sites
+        _refuse_repeats(str(name).strip() for name in sites)
+        return {name: {} if site is None else site for name, site in sites.items()}
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if not self.labelled_sites:
+            raise ValueError("no site has labels to train on; give at least one `labels: train`")
+        if self.rounds == 0 and not self.warm_start:
+            raise ValueError("`rounds: 0` with `warm_start: false` fits nothing; change either")
+        return self
+
+    @property
+    def labelled_sites(self) -> list[str]:
+        return sorted(name for name, site in self.sites.items() if site.labels == "train")
+
+    def recipe(self) -> Recipe:
+        shared = self.model_dump(include=set(Recipe.model_fields), exclude={"model": {"weights"}})
+        return Recipe.model_validate(shared)

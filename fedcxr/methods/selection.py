@@ -1,0 +1,37 @@
+"""Choosing a round by validation, never by test data, and the learning-rate schedule."""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean
+
+from fedcxr.aggregates import Scores
+from fedcxr.config.run import Recipe
+
+_PLATEAU_ROUNDS, _PLATEAU_FACTOR = 2, 0.5
+
+
+def improves(candidate: Mapping[str, Scores], best: Mapping[str, Scores], metric: str) -> bool:
+    """Whether the mean over the sites that scored both models is strictly better.
+
+    Loss decides where AUROC is tied or cannot be estimated.
+    """
+    pairs = [(candidate[site], best[site]) for site in sorted(candidate.keys() & best.keys())]
+    gains = [
+        new.auroc - old.auroc
+        for new, old in pairs
+        if metric == "auroc" and new.auroc is not None and old.auroc is not None
+    ]
+    if gains and abs(fmean(gains)) > 1e-12:
+        return fmean(gains) > 0
+    return bool(pairs) and fmean(old.loss - new.loss for new, old in pairs) > 0
+
+
+def learning_rate_scale(recipe: Recipe, finished_rounds: int, stale_rounds: int) -> float:
+    """`stale_rounds` counts the rounds so far that did not improve on validation."""
+    match recipe.training.schedule:
+        case "cosine":
+            return (1 + math.cos(math.pi * finished_rounds / recipe.rounds)) / 2
+        case "plateau":
+            return _PLATEAU_FACTOR ** (stale_rounds // _PLATEAU_ROUNDS)
+        case "constant":
+            return 1.0

@@ -1,0 +1,37 @@
+"""Which tensors are trained, which of those travel, and which stay at a site."""
+
+from dataclasses import dataclass
+
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedcxr.config.methods import Training
+from fedcxr.models.network import Network
+
+
+@dataclass(frozen=True)
+class Roles:
+    trained: tuple[str, ...]  # parameters that get gradients
+    shared: tuple[str, ...]  # parameters and statistics that the server aggregates
+    local: tuple[str, ...]  # those that each site keeps
+
+    @property
+    def shared_parameters(self) -> tuple[str, ...]:
+        return tuple(name for name in self.trained if name not in self.local)
+
+
+def batch_norms(network: nn.Module) -> dict[str, nn.Module]:
+    return {name: part for name, part in network.named_modules() if isinstance(part, _BatchNorm)}
+
+
+def assign_roles(network: Network, settings: Training) -> Roles:
+    """`frozen` BatchNorm keeps its statistics; its scale and shift train like any parameter."""
+    encoder = [f"encoder.{name}" for name, _ in network.encoder.named_parameters()]
+    frozen = set(encoder[: round(len(encoder) * (1 - settings.unfrozen))])
+    trained = [name for name, _ in network.named_parameters() if name not in frozen]
+    norms = batch_norms(network) if settings.batch_norm != "frozen" else {}
+    moving = trained + [f"{norm}.running_{moment}" for norm in norms for moment in ("mean", "var")]
+    local = []
+    if settings.batch_norm == "per-site":
+        local = [name for name in moving if name.rpartition(".")[0] in norms]
+    return Roles(tuple(trained), tuple(name for name in moving if name not in local), tuple(local))

@@ -1,0 +1,29 @@
+"""Records as the content of Flower messages."""
+
+import fedcxr.offline  # noqa: F401
+
+# isort: split
+from flwr.app import Array, ArrayRecord, RecordDict
+
+from fedcxr.protocol import REPLIES, Failure
+from fedcxr.records import Record, UnreadableRecord
+
+MESSAGE_TYPE = "train"
+_RECORDS: list[type[Record]] = [*REPLIES, *REPLIES.values(), Failure]
+_KINDS = {kind.__name__: kind for kind in _RECORDS}
+
+
+def pack(record: Record) -> RecordDict:
+    """One flat array, because Flower spends an HTTP request on each."""
+    content = record.to_bytes()
+    array = Array(dtype="uint8", shape=(len(content),), stype="safetensors", data=content)
+    return RecordDict({"fedcxr": ArrayRecord({type(record).__name__: array})})
+
+
+def unpack(content: RecordDict) -> Record:
+    try:
+        ((name, array),) = content.array_records["fedcxr"].items()
+        kind = _KINDS[name]
+    except (KeyError, ValueError):
+        raise UnreadableRecord("not a fedcxr message") from None
+    return kind.from_bytes(array.data)

@@ -1,0 +1,98 @@
+"""A round as a pure step from one server state and the sites' replies to the next state."""
+
+from collections.abc import Mapping
+
+from fedcxr.config.run import Config
+from fedcxr.methods.aggregation import server_step, weighted_sum
+from fedcxr.methods.selection import improves, learning_rate_scale
+from fedcxr.protocol import Trained
+from fedcxr_server.state import Candidate, RoundLog, ServerState, Start
+
+
+def next_scale(state: ServerState, config: Config) -> float:
+    """The next round's share of the learning rate; 0 when it is only to score the last."""
+    if state.round == config.rounds:
+        return 0.0
+    return learning_rate_scale(config, state.round, state.stale_rounds)
+
+
+def advance(
+    state: ServerState, replies: Mapping[str, Trained], config: Config, start: Start
+) -> ServerState:
+    scale = next_scale(state, config)
+    state = _judge(state, replies, config)
+    assert state.best is not None
+    by_validation = config.selection.method in ("auroc", "loss") and state.best.validation
+    if not scale or (by_validation and state.round - state.best.round >= config.selection.patience):
+        return state.replace(training_is_over=True)
+    return _aggregate(state, replies, config, start, scale)
+
+
+def choose(state: ServerState, config: Config) -> Candidate:
+    """With no validation scores to go by, the last round stands."""
+    assert state.best is not None
+    if config.selection.method == "average" and state.average:
+        return Candidate(round=state.round, weights=state.weights | state.average)
+    if config.selection.method != "last" and state.best.validation:
+        return state.best
+    return Candidate(round=state.round, weights=state.weights, validation=state.log[-1].validation)
+
+
+def _judge(state: ServerState, replies: Mapping[str, Trained], config: Config) -> ServerState:
+    """Record how the weights that were sent out scored."""
+    scores = {site: reply.validation for site, reply in replies.items() if reply.validation}
+    state = state.replace(log=(*state.log[:-1], state.log[-1].replace(validation=scores)))
+    best = state.best
+    if best and best.validation and not improves(scores, best.validation, config.selection.method):
+        return state.replace(stale_rounds=state.stale_rounds + 1)
+    return state.replace(
+        best=Candidate(round=state.round, weights=state.weights, validation=scores)
+    )
+
+
+def _aggregate(
+    state: ServerState, replies: Mapping[str, Trained], config: Config, start: Start, scale: float
+) -> ServerState:
+    updates = {site: reply.update for site, reply in replies.items() if reply.update}
+    shares = {site: float(joined.splits["train"].films) for site, joined in state.joined.items()}
+    present = sum(shares[site] for site in updates)
+    change = weighted_sum(
+        [update.change for update in updates.values()], [shares[site] / present for site in updates]
+    )
+    weights, moments = server_step(
+        state.weights,
+        change,
+        state.moments,
+        config.aggregation,
+        parameters=start.parameters,
+        schedule=scale,
+    )
+    # The server's control stays the mean of all sites' controls, the absent ones included.
+    control = weighted_sum(
+        [state.control, *(update.control_change for update in updates.values())],
+        [1, *(shares[site] / sum(shares.values()) for site in updates)],
+    )
+    number = state.round + 1
+    average = state.average
+    if config.selection.method == "average" and (count := number - config.rounds // 4) > 0:
+        latest = {name: weights[name] for name in start.shared}
+        average = weighted_sum([latest, average], [1 / count, 1 - 1 / count])
+    line = RoundLog(
+        round=number,
+        contributors=tuple(updates),
+        learning_rate=config.training.learning_rate * scale,
+        training_loss={
+            site: reply.loss.total / reply.loss.films
+            for site, reply in replies.items()
+            if reply.loss
+        },
+        site_seconds={site: reply.seconds for site, reply in replies.items()},
+    )
+    return state.replace(
+        weights=weights,
+        moments=moments,
+        control=control,
+        average=average,
+        log=(*state.log, line),
+        accepted=state.accepted | dict.fromkeys(updates, number),
+    )

@@ -1,0 +1,118 @@
+"""A run on disk. Every file in it is replaced whole, so a crash at any moment loses no round."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from fedcxr.bundle import Bundle
+from fedcxr.config.loading import dump_config, load_config
+from fedcxr.config.run import Config
+from fedcxr.errors import FedcxrError
+from fedcxr.files import write_atomically
+from fedcxr.records import walk
+from fedcxr_server.state import ServerState, Start
+
+CONFIG_FILE = "config.yaml"
+SUMMARY_FILE = "summary.json"
+_LOCK_FILE = ".lock"
+# These do not change the result, so they may differ on resuming.
+_FREE_SETTINGS = ("simulation.workers",)
+
+
+class RunFolder:
+    def __init__(self, path: Path, config: Config) -> None:
+        self.path, self.config = path, config
+        self._start_file = path / "checkpoint" / "start.safetensors"
+        self._state_file = path / "checkpoint" / "server.safetensors"
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether all sites have joined. Until then there is nothing to lose."""
+        return self._state_file.exists()
+
+    def start(self) -> Start:
+        if self.has_begun:
+            return Start.load(self._start_file)
+        from fedcxr_server.initial import build_start  # Only a new run needs torch here.
+
+        start = build_start(self.config)
+        start.save(self._start_file)
+        return start
+
+    def state(self) -> ServerState:
+        if self.has_begun:
+            return ServerState.load(self._state_file)
+        return ServerState(run=uuid.uuid4().hex)
+
+    def save(self, state: ServerState) -> None:
+        state.save(self._state_file)
+        lines = "".join(f"{line.model_dump_json()}\n" for line in state.log)
+        write_atomically(self.path / "rounds.jsonl", lines)
+
+    def finish(self, bundle: Bundle, summary: dict[str, Any]) -> None:
+        self.save(self.state())  # A crash may have left rounds.jsonl behind the checkpoint.
+        bundle.save(self.path)
+        write_atomically(self.path / SUMMARY_FILE, json.dumps(summary, indent=2) + "\n")
+
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        path = self.path / SUMMARY_FILE
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+
+@contextmanager
+def open_run(path: Path, config: Config, *, resume: bool) -> Iterator[RunFolder]:
+    """Hold a new run's folder, or with `resume` that of a run with the same settings."""
+    folder = RunFolder(path, config)
+    # A run that failed before every site joined holds no result, and may be tried again.
+    failed_at_once = (path / _LOCK_FILE).exists() and not folder.has_begun and not folder.summary()
+    if path.exists() and any(path.iterdir()) and not failed_at_once:
+        if not folder.has_begun:
+            raise FedcxrError(
+                f"{path} is not empty, and holds no checkpoint. Choose another --out."
+            )
+        if not resume:
+            raise FedcxrError(f"{path} holds a run. Continue it with --resume, or change --out.")
+    elif resume and not failed_at_once:
+        raise FedcxrError(f"{path} holds no run to resume. Check --out, or leave out --resume.")
+
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / _LOCK_FILE, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise FedcxrError(f"Another process is running {path}. Wait for it, or stop it.") from None
+    try:
+        if folder.has_begun:
+            _refuse_changes(load_config(path / CONFIG_FILE), config)
+        else:
+            write_atomically(path / CONFIG_FILE, dump_config(config))
+        yield folder
+    finally:
+        lock.release()
+
+
+def _refuse_changes(began: Config, now: Config) -> None:
+    old, new = (
+        {
+            key: value
+            for key, value in walk(config.model_dump(mode="json"))
+            if not isinstance(value, dict | list)
+        }
+        for config in (began, now)
+    )
+    changes = [
+        f"`{key}` was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in sorted(old.keys() | new.keys())
+        if old.get(key) != new.get(key) and key not in _FREE_SETTINGS
+    ]
+    if changes:
+        raise FedcxrError(
+            f"Cannot resume with other settings: {'; '.join(changes[:5])}. "
+            "Put them back, or start a new run."
+        )

@@ -1,0 +1,31 @@
+"""Which hospital's profile a prediction uses."""
+
+import logging
+from pathlib import Path
+
+from fedcxr.bundle import Bundle, Profile, profile_path, profiled_sites
+from fedcxr.errors import FedcxrError
+
+logger = logging.getLogger(__name__)
+
+
+def choose_profile(run: Path, bundle: Bundle, site: str | None) -> Profile | None:
+    """Never a guess: another hospital's profile would give confident, wrong answers."""
+    sites = profiled_sites(run)
+    if site is None and not bundle.needs_profile:
+        return None
+    if site is None and len(sites) == 1:
+        site = sites[0]
+    if site is None or site not in sites:
+        problem = "Say whose films these are" if site is None else f"{run} has no profile {site!r}"
+        raise FedcxrError(
+            f"{problem}: --site takes {', '.join(sites) or 'no name yet'}. "
+            "For another hospital, make its profile with `fedcxr adapt`."
+        )
+    profile = Profile.load(profile_path(run, site))
+    if profile.model_digest != bundle.digest():
+        raise FedcxrError(
+            f"The profile of {site} was fitted to another model. Fit it again with `fedcxr adapt`."
+        )
+    logger.info("Using the profile of %s.", site)
+    return profile

@@ -1,0 +1,59 @@
+"""The network on this machine's best device. Imports neither Flower nor Ray."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedcxr.config.model import Architecture
+from fedcxr.models.network import Network
+from fedcxr.records import Array
+from fedcxr_site.data.dataset import Pixels
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class Runner:
+    def __init__(
+        self, architecture: Architecture, classes: int, device: torch.device | None = None
+    ) -> None:
+        self.device = device or best_device()
+        self.network = Network(architecture, classes)
+        self.network.encoder.to(memory_format=torch.channels_last)
+        self.network.to(self.device)
+        self.mixed_precision = self.device.type == "cuda"
+        # On a CPU, a small batch keeps its feature maps in the processor's cache.
+        self.batch_size = 64 if self.device.type == "cuda" else 8
+        if self.device.type == "cuda":
+            torch.backends.cudnn.deterministic = True
+
+    def tensor(self, pixels: Pixels, rows: Array) -> Tensor:
+        """(films, 1, size, size) in [0, 1], on the device."""
+        return torch.from_numpy(pixels[rows]).to(self.device)[:, None] / 255
+
+    @torch.no_grad()
+    def pooled(self, images: Pixels, rows: Array) -> Array:
+        """(films, features) before standardisation, always in full precision."""
+        self.network.eval()
+        pooled = np.empty((len(rows), self.network.head.in_features), np.float32)
+        for start in range(0, len(rows), self.batch_size):
+            some = rows[start : start + self.batch_size]
+            # Kernels round differently by batch size, so a short batch is filled up.
+            outputs = self.network(self.tensor(images, np.resize(some, self.batch_size)))
+            pooled[start : start + len(some)] = outputs.pooled[: len(some)].cpu().numpy()
+        return pooled
+
+    def standardised(self, pooled: Array) -> Array:
+        mean, scale = _array(self.network.feature_mean), _array(self.network.feature_scale)
+        return np.asarray((pooled - mean) / scale)
+
+    def logits(self, pooled: Array) -> Array:
+        """In float64, where a film's result does not depend on how many are with it."""
+        head = self.network.head
+        logits = self.standardised(pooled) @ _array(head.weight).T + _array(head.bias)
+        return np.asarray(logits + _array(self.network.logit_offset))
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.detach().cpu().double().numpy()

@@ -1,0 +1,55 @@
+"""A round's local steps. Imports neither Flower nor Ray, so it can be run and timed alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedcxr.config.methods import Training
+from fedcxr.methods.terms import Batch, Term
+from fedcxr.models.roles import batch_norms
+from fedcxr_site.runner import Runner
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Terms that are summed and stepped together."""
+
+    terms: Sequence[Term]
+    optimiser: torch.optim.Optimizer
+
+
+def train(
+    runner: Runner,
+    parameters: dict[str, Tensor],
+    batches: Iterable[Batch],
+    objectives: Sequence[Objective],
+    settings: Training,
+) -> None:
+    """Take one step of each objective on each batch, changing `parameters` in place."""
+    network, device = runner.network, runner.device.type
+    network.train().requires_grad_(False)
+    if settings.batch_norm == "frozen":
+        for norm in batch_norms(network).values():
+            norm.eval()
+    for parameter in parameters.values():
+        # A parameter that no loss reaches still has a gradient for terms to adjust.
+        parameter.requires_grad_().grad = torch.zeros_like(parameter)
+
+    scaler = torch.amp.GradScaler(device, init_scale=256, enabled=runner.mixed_precision)
+    for batch in batches:
+        for objective in objectives:
+            with torch.autocast(device, torch.float16, enabled=runner.mixed_precision):
+                outputs = network(batch.images)
+            losses = [term.loss(batch, outputs) for term in objective.terms]
+            if not (present := [loss for loss in losses if loss is not None]):
+                continue
+            objective.optimiser.zero_grad(set_to_none=False)
+            scaler.scale(torch.stack(present).sum()).backward()
+            scaler.unscale_(objective.optimiser)
+            for term in objective.terms:
+                term.adjust_gradients(parameters)
+            scaler.step(objective.optimiser)
+            scaler.update()
+    network.zero_grad()
