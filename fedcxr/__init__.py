@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from fedcxr.errors import FedcxrError
 
 if TYPE_CHECKING:
+    from fedcxr.api.adapt import adapt
     from fedcxr.api.check import check
     from fedcxr.api.predict import predict
     from fedcxr.api.simulate import simulate
 
-__all__ = ["FedcxrError", "check", "predict", "simulate"]
+__all__ = ["FedcxrError", "adapt", "check", "predict", "simulate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """Every kind of value about patients that may leave a site."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -47,6 +47,19 @@ class Scores(Count):
 
 class LossSum(Count):
     total: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.films
+
+
+class MeanEmbedding(Count):
+    SIZE: ClassVar[int] = 2048
+    mean: Array  # (SIZE,) random Fourier features
+
+
+class Dice(Count):
+    mean: Share
 
 
 class Update(Aggregate):

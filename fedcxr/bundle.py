@@ -62,19 +62,27 @@ class Bundle(Record):
 
     task: Task
     architecture: Architecture
-    needs_profile: bool
+    class_mix: tuple[float, ...]  # of the labelled training films
+    batch_norm_per_site: bool
     weights: Tensors
     reference: Reference | None  # what new sites standardise to, if sites do
 
     @classmethod
-    def of(cls, recipe: Recipe, weights: Tensors, reference: Reference | None) -> Self:
+    def of(
+        cls, recipe: Recipe, weights: Tensors, class_mix: Array, reference: Reference | None
+    ) -> Self:
         return cls(
             task=recipe.task,
             architecture=recipe.model,
-            needs_profile=recipe.site_standardisation or recipe.training.batch_norm == "per-site",
+            class_mix=class_mix.tolist(),
+            batch_norm_per_site=recipe.training.batch_norm == "per-site",
             weights=weights,
             reference=reference,
         )
+
+    @property
+    def needs_profile(self) -> bool:
+        return self.reference is not None or self.batch_norm_per_site
 
     def digest(self) -> str:
         """Binds a profile to these weights."""

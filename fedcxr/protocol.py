@@ -4,9 +4,10 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from fedcxr.aggregates import Count, FeatureSummary, LossSum, Scores, Update
+from fedcxr.aggregates import Count, Dice, FeatureSummary, LossSum, MeanEmbedding, Scores, Update
 from fedcxr.config.data import LabelUse
 from fedcxr.config.run import Recipe
+from fedcxr.methods.dro import GroupWeights
 from fedcxr.methods.standardisation import Reference
 from fedcxr.records import Array, Record, Tensors
 
@@ -26,12 +27,15 @@ class Joined(Reply):
     fingerprint: str
     splits: dict[Literal["train", "validation", "test"], Count]
     classes: dict[int, Count]  # training films
+    groups: dict[str, Count]  # training films, if the run uses DRO
+    masks: Count | None  # those that it will train on
     left_out: dict[str, int]
 
 
 class Join(Request[Joined]):
     """Load your data and build this network. Repeated whenever either side restarts."""
 
+    site: str
     recipe: Recipe
     labels: LabelUse
     weights: Tensors
@@ -66,7 +70,10 @@ class Describe(Step[Described]):
 class Trained(Reply):
     validation: Scores | None
     update: Update | None = None
-    loss: LossSum | None = None
+    losses: dict[str, LossSum] = Field(default_factory=dict)  # by group; "" without DRO
+    embeddings: dict[int, MeanEmbedding] = Field(default_factory=dict)  # by class, for MMD
+    summary: FeatureSummary | None = None  # for adversarial alignment
+    alignment: LossSum | None = None
     seconds: float = 0.0
 
 
@@ -76,10 +83,15 @@ class Train(Step[Trained]):
     best_round: int  # whose per-site tensors must be kept
     learning_rate_scale: float = Field(ge=0, le=1)  # at 0, only score
     control: Tensors = Field(default_factory=dict)
+    groups: GroupWeights | None = None
+    # What each site last released for alignment.
+    embeddings: dict[str, dict[int, MeanEmbedding]] = Field(default_factory=dict)
+    summaries: dict[str, FeatureSummary] = Field(default_factory=dict)
 
 
 class Finished(Reply):
     test: Scores | None
+    dice: Dice | None
 
 
 class Finish(Step[Finished]):

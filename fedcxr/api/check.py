@@ -1,6 +1,5 @@
 """Looking at a site's data before any run."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 from fedcxr.config.data import DataSource, LabelUse, Split
 from fedcxr.config.loading import load_config, validate
 from fedcxr.errors import ConfigError
+from fedcxr.machine import decoding_threads
 from fedcxr_site.data.report import DataReport, describe
 from fedcxr_site.data.survey import survey
-
-_MAX_THREADS = 8  # Each holds a full-size film in memory.
 
 
 def check(
@@ -33,7 +31,7 @@ def check(
     if isinstance(data, DataSource):
         given = {name: getattr(data, name) for name in DataSource.model_fields}
     source = validate(DataSource, given | settings, Path.cwd(), "check")
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = decoding_threads()
     found = survey(source, classes=classes, labels=labels, size=size, threads=threads)
     return describe(found, split or Split(), seed)
 

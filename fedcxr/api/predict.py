@@ -9,6 +9,7 @@ from fedcxr.config.data import DataSource
 from fedcxr.config.loading import validate
 from fedcxr.errors import DataError, FedcxrError
 from fedcxr.files import write_atomically
+from fedcxr.machine import decoding_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +23,13 @@ def predict(
     *,
     site: str | None = None,
     out: str | Path | None = None,
+    masks: str | Path | None = None,
+    overlays: str | Path | None = None,
     **reading: Any,
 ) -> "pd.DataFrame":
     """One row for each frontal chest film in a file, folder or table, also written to `out`.
 
+    `masks` and `overlays` are folders for pictures, from a model with segmentation.
     `reading` takes a site's data keys, such as `columns` and `images`. The files
     that got no row are in the result's `attrs["left_out"]`.
     """
@@ -40,12 +44,14 @@ def predict(
     from fedcxr_site.profile_choice import choose_profile
 
     bundle = Bundle.load(Path(run))
+    if (masks or overlays) and not bundle.architecture.segmentation:
+        raise FedcxrError("This model draws no masks. Train one with `model.segmentation: true`.")
     profile = choose_profile(Path(run), bundle, site)
 
     from fedcxr_site.data.loading import load_films
     from fedcxr_site.prediction import open_model, probabilities
 
-    size, threads = bundle.architecture.image_size, min(os.cpu_count() or 1, 8)
+    size, threads = bundle.architecture.image_size, decoding_threads()
     found = load_films(Path(films), size=size, threads=threads, source=source)
     left_out = "".join(f"\n  {problem}" for problem in found.left_out[:10])
     if not found.names:
@@ -54,13 +60,19 @@ def predict(
         logger.warning("%d left out (`fedcxr check` lists all):%s", len(found.left_out), left_out)
 
     classes = bundle.task.classes
-    chances = probabilities(open_model(bundle, profile), found)
+    runner = open_model(bundle, profile)
+    chances = probabilities(runner, found)
     table = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
     table.insert(0, "image", list(found.names))
     table["prediction"] = np.array(classes)[chances.argmax(1)]
+    if masks or overlays:
+        from fedcxr_site.pictures import write_pictures
+
+        folders = (Path(folder) if folder else None for folder in (masks, overlays))
+        table = table.assign(**write_pictures(runner, found, *folders))
     table.attrs["left_out"] = [str(problem) for problem in found.left_out]
     if out is not None:
-        cells = table.assign(image=table.image.map(_inert), prediction=table.prediction.map(_inert))
+        cells = table.map(lambda cell: _inert(cell) if isinstance(cell, str) else cell)
         write_atomically(Path(out), cells.to_csv(index=False, float_format="%.6f"))
     return table
 

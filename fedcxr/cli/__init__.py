@@ -5,10 +5,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from fedcxr.cli import check, predict, simulate
+from fedcxr.cli import adapt, check, predict, simulate
 from fedcxr.errors import FedcxrError
 
-COMMANDS = (simulate, check, predict)
+COMMANDS = (simulate, check, predict, adapt)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,6 +18,8 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     add("films", type=Path, metavar="INPUT", help="a film, a folder or a table")
     add("--site", metavar="NAME", help="the hospital that took the films")
     add("--out", type=Path, required=True, metavar="FILE.csv")
+    add("--masks", type=Path, metavar="FOLDER", help="also write each film's predicted mask")
+    add("--overlays", type=Path, metavar="FOLDER", help="also write where the model attends")
     add_reading_options(parser, labels=False)
     parser.set_defaults(run=run)
 
@@ -26,5 +28,13 @@ def run(options: argparse.Namespace) -> None:
     from fedcxr.api.predict import predict
 
     reading = reading_settings(options)
-    table = predict(options.folder, options.films, site=options.site, out=options.out, **reading)
+    table = predict(
+        options.folder,
+        options.films,
+        site=options.site,
+        out=options.out,
+        masks=options.masks,
+        overlays=options.overlays,
+        **reading,
+    )
     print(f"Wrote {len(table):,} predictions to {options.out}")

@@ -1,5 +1,6 @@
 """A finished run, as a table."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,28 +8,44 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from fedcxr.config.prevalence import in_words
+
 
 def print_results(summary: dict[str, Any], run: Path) -> None:
-    figures = ("training films", "test films", "test AUROC", "test accuracy")
-    table = Table("site", *(Column(name, justify="right") for name in figures), box=box.SIMPLE_HEAD)
-    notes = []
-    for name, site in summary["sites"].items():
-        test = site["test"] or {}
+    sites = summary["sites"]
+    with_dice = any(site["dice"] for site in sites.values())
+    figures = ["training films", "test films", "AUROC", "accuracy", *["Dice"] * with_dice]
+    columns = (Column(name, justify="right") for name in figures)
+    table = Table("site", "labels", *columns, box=box.SIMPLE_HEAD)
+    for name, site in sites.items():
+        test, dice = site["test"] or {}, site["dice"] or {}
         table.add_row(
             name,
-            f"{site['splits']['train']['films']:,}",
+            site["labels"],
+            _cell(site["splits"]["train"]["films"], ","),
             _cell(test.get("films"), ","),
             _cell(test.get("auroc"), ".3f"),
             _cell(test.get("accuracy"), ".3f"),
+            *[_cell(dice.get("mean"), ".3f")] * with_dice,
         )
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    print(*_notes(summary), _model_line(summary), f"Run saved in {run}", sep="\n")
+
+
+def _notes(summary: dict[str, Any]) -> Iterator[str]:
+    for name, site in summary["sites"].items():
         if site["left_out"]:
             counts = ", ".join(f"{why}: {count:,}" for why, count in site["left_out"].items())
-            notes.append(f"Left out at {name}: {counts}.")
-        if test.get("auroc") is None:
-            notes.append(f"{name} has too few labelled test patients of each class for an AUROC.")
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(table)
-    print(*notes, _model_line(summary), f"Run saved in {run}", sep="\n")
+            yield f"Left out at {name}: {counts}."
+        if stated := site["stated_prevalence"]:
+            yield f"{name} trained on no labels, and rests on a prevalence of {in_words(stated)}."
+        if site["labels"] != "none" and (site["test"] or {}).get("auroc") is None:
+            yield f"{name} has too few test patients of some class for an AUROC."
+    for label, name in summary["single_site_classes"].items():
+        yield f"{label} comes from {name} only, so it cannot be told from that site's scanner."
+    if summary["dro"]:
+        weights = summary["dro"]["weights"]
+        yield "Group weights: " + "; ".join(f"{group} {weights[group]:.2f}" for group in weights)
 
 
 def _cell(value: float | None, form: str) -> str:

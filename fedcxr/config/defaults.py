@@ -1,10 +1,22 @@
 """Defaults that depend on other settings. A value that the user gave always wins."""
 
 from collections.abc import Iterator
+from itertools import permutations
 from typing import Any
 
 from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config
+
+_HEALTHY = {"normal", "healthy", "clear", "no finding"}
+_OPAQUE = {"tuberculosis", "tb", "pneumonia", "covid19", "covid-19", "opacity", "consolidation"}
+
+
+def _opacity_task(classes: tuple[str, ...]) -> tuple[str, str] | None:
+    """The healthy and the diseased class, if the disease is known to show as opacities."""
+    for healthy, diseased in permutations(classes) if len(classes) == 2 else ():
+        if healthy.casefold() in _HEALTHY and diseased.casefold() in _OPAQUE:
+            return healthy, diseased
+    return None
 
 
 def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
@@ -17,6 +29,26 @@ def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
         yield "training.learning_rate", 1e-3
         yield "training.unfrozen", 1.0
         yield "training.batch_norm", "shared"
+    if config.model.segmentation:
+        yield "rounds", 20
+        yield "training.local_steps", 20
+        yield "training.augmentation", 1.0
+    has_unlabelled = len(config.labelled_sites) < len(config.sites)
+    if has_unlabelled or config.dro or config.model.segmentation:
+        # Mean validation AUROC at labelled sites cannot see what these runs are for.
+        yield "selection.method", "average"
+        yield "rounds", 10
+        yield "training.local_steps", 12
+        yield "training.learning_rate", 7e-5
+        yield "training.schedule", "constant"
+        yield "training.augmentation", 1.0
+    if has_unlabelled and (pair := _opacity_task(config.task.classes)):
+        yield "opacities", {"healthy": pair[0], "diseased": pair[1]}
+    if config.dro:
+        if "class" in config.dro.groups:
+            yield "training.class_weights", "none"  # The groups' weights balance the classes.
+        steps = max(config.rounds, 1) * config.training.local_steps
+        yield "dro.step_size", max(0.01, 6 / steps)  # Enough to settle within the run.
     if config.aggregation.method == "fedprox":
         yield "aggregation.proximal_weight", 0.01
     if config.aggregation.method == "fedadam":

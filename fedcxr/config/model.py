@@ -18,6 +18,8 @@ class Architecture(Settings):
     image_size: int = Field(default=224, ge=32, le=2048)
     pooling: Literal["zones", "average"] = "zones"
     pooled_stages: int = Field(default=3, ge=1)
+    segmentation: bool = False
+    separable: bool = False
 
 
 class Model(Architecture):

@@ -8,9 +8,10 @@ from pydantic import Field, field_validator, model_validator
 
 from fedcxr.config.base import Settings
 from fedcxr.config.data import DataSource, LabelUse, Split
-from fedcxr.config.methods import Aggregation, Selection, Training
+from fedcxr.config.methods import Aggregation, Alignment, Dro, Opacities, Selection, Training
 from fedcxr.config.model import Architecture, Model
 from fedcxr.config.policy import Policy
+from fedcxr.config.prevalence import LIKE_OTHERS, WHY_REQUIRED, class_shares, parse_prevalence
 
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
@@ -34,6 +35,20 @@ class Task(Settings):
 
 class Site(DataSource):
     labels: LabelUse = "train"
+    prevalence: Literal["like-others"] | dict[str, float] | None = None
+
+    _parse_prevalence = field_validator("prevalence", mode="before")(parse_prevalence)
+
+    @model_validator(mode="after")
+    def _states_prevalence_if_unlabelled(self) -> Self:
+        if self.labels != "train" and self.prevalence is None:
+            raise ValueError(
+                f"`labels: {self.labels}` needs a `prevalence`: {WHY_REQUIRED}. Write "
+                f"`prevalence: {LIKE_OTHERS}`, or shares as in `prevalence: {{tuberculosis: 0.05}}`"
+            )
+        if self.labels == "train" and self.prevalence is not None:
+            raise ValueError("a labelled site's prevalence is counted; take `prevalence` out")
+        return self
 
 
 class Simulation(Settings):
@@ -57,6 +72,19 @@ class Recipe(Settings):
     training: Training = Training()
     aggregation: Aggregation = Aggregation()
     selection: Selection = Selection()
+    opacities: Opacities | None = None
+    alignment: Alignment = Alignment()
+    dro: Dro | None = None
+
+    @model_validator(mode="after")
+    def _paints_known_classes(self) -> Self:
+        if self.opacities:
+            named = {self.opacities.healthy, self.opacities.diseased}
+            if len(named & set(self.task.classes)) != 2:
+                raise ValueError(
+                    "`opacities.healthy` and `.diseased` must be two of `task.classes`"
+                )
+        return self
 
 
 class Config(Recipe):
@@ -81,6 +109,12 @@ class Config(Recipe):
             raise ValueError("no site has labels to train on; give at least one `labels: train`")
         if self.rounds == 0 and not self.warm_start:
             raise ValueError("`rounds: 0` with `warm_start: false` fits nothing; change either")
+        for name, site in self.sites.items():
+            try:
+                if isinstance(site.prevalence, dict):
+                    class_shares(site.prevalence, self.task.classes)
+            except ValueError as error:
+                raise ValueError(f"`sites.{name}.prevalence`: {error}") from None
         return self
 
     @property

@@ -10,16 +10,13 @@ from fedcxr.config.run import Config, Simulation
 from fedcxr.errors import ConfigError, FedcxrError
 from fedcxr.experiments.grid import LocalGrid, SimulatedGrid
 from fedcxr.experiments.ray_cluster import ray_cluster
+from fedcxr.machine import cores
 from fedcxr_server.app import server_app
 from fedcxr_server.federation import Observer
 from fedcxr_server.link import SitesFailed
 from fedcxr_server.run_folder import RunFolder
 
 _MAX_WORKERS = 8  # Each holds its own copy of torch.
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def fit_to_machine(config: Config) -> Config:

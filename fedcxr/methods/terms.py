@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -11,10 +12,12 @@ from fedcxr.models.network import Outputs
 
 @dataclass(frozen=True)
 class Batch:
-    rows: NDArray[np.int64]  # into the site's data
+    rows: NDArray[np.int64]  # the films drawn, in the site's data
     weights: Tensor  # (films,) each film's part in the loss; they sum to 1
     images: Tensor  # (films, 1, size, size) in [0, 1], augmented
     labels: Tensor
+    masks: Tensor | None  # like `images`, and zero where a film has none
+    has_mask: Tensor
 
 
 class Term:
@@ -25,3 +28,17 @@ class Term:
 
     def adjust_gradients(self, parameters: dict[str, Tensor]) -> None:
         """Runs between the backward pass and the optimiser's step, with every gradient set."""
+
+
+class FeatureRecorder(Term):
+    """Keeps the features of the films trained on, so that statistics need no second pass."""
+
+    def __init__(self) -> None:
+        self._seen: list[tuple[NDArray[np.int64], Tensor]] = []
+
+    def loss(self, batch: Batch, outputs: Outputs) -> None:
+        self._seen.append((batch.rows, outputs.features.detach()))
+
+    def seen(self) -> tuple[NDArray[np.int64], Tensor]:
+        rows, features = zip(*self._seen, strict=True)
+        return np.concatenate(rows), torch.cat(features)

@@ -1,13 +1,16 @@
-"""The whole model: encoder, pooling, standardisation and a linear classifier."""
+"""The whole model: encoder, optional decoder, pooling, standardisation and a linear classifier."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fedcxr.config.model import Architecture
 from fedcxr.errors import ConfigError
+from fedcxr.models.decoder import STAGES, Decoder
 from fedcxr.models.encoder import Encoder
+from fedcxr.models.separable import make_separable
 from fedcxr.records import Tensors
 
 # Soft windows on the upper and lower lungs of a frontal film, which spans -1 to 1 each way.
@@ -22,6 +25,8 @@ class Outputs:
     pooled: Tensor  # (films, features) as the encoder gives them
     features: Tensor  # standardised
     logits: Tensor
+    mask_logits: Tensor | None = None  # (films, 1, size, size)
+    attention: Tensor | None = None  # (films, 1, height, width) in [0, 1]
 
 
 class Network(nn.Module):
@@ -37,8 +42,14 @@ class Network(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.encoder = encoder or Encoder(architecture)
+        if architecture.separable:
+            make_separable(self.encoder)
         self.eval()
-        features = self._pool(self._probe()).shape[1]
+        maps = self._probe()
+        self.decoder = None
+        if architecture.segmentation:
+            self.decoder = Decoder([stage.shape[1] for stage in maps[-STAGES:]])
+        features = self._pool(maps, None).shape[1] * (2 if self.decoder else 1)
         self.head = nn.Linear(features, classes)
         self.register_buffer("feature_mean", torch.zeros(features))
         self.register_buffer("feature_scale", torch.ones(features))
@@ -47,11 +58,18 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Outputs:
         """`images` is (films, 1, size, size) in [0, 1]."""
         maps = self.encoder(images)
+        mask_logits, attention = self.decoder(maps[-STAGES:]) if self.decoder else (None, None)
         # Standardisation magnifies rounding, so from here on nothing is in half precision.
         with torch.autocast(images.device.type, enabled=False):
-            pooled = self._pool(maps)
+            pooled = self._pool(maps, None)
+            if mask_logits is not None:
+                pooled = torch.cat([pooled, self._pool(maps, attention)], dim=1)
+                mask_logits = functional.interpolate(
+                    mask_logits, images.shape[-2:], mode="bilinear"
+                )
             features = (pooled - self.feature_mean) / self.feature_scale
-            return Outputs(pooled, features, self.head(features) + self.logit_offset)
+            logits = self.head(features) + self.logit_offset
+        return Outputs(pooled, features, logits, mask_logits, attention)
 
     def tensors(self) -> Tensors:
         return {
@@ -63,21 +81,29 @@ class Network(nn.Module):
         """Strict: every name and shape must match."""
         self.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
 
-    def _pool(self, maps: list[Tensor]) -> Tensor:
-        stages = [stage.float() for stage in maps[-self.architecture.pooled_stages :]]
-        pooled = [torch.einsum("nchw,zhw->nzc", stage, self._windows(stage)) for stage in stages]
-        return torch.cat([zones.flatten(1) for zones in pooled], dim=1)
+    def _pool(self, maps: list[Tensor], attention: Tensor | None) -> Tensor:
+        """The weighted mean of each stage in each zone, and under `attention` if there is any."""
+        pooled = []
+        for stage in maps[-self.architecture.pooled_stages :]:
+            weights = self._zones(stage).expand(len(stage), -1, -1, -1)
+            if attention is not None:
+                weights = weights * (
+                    functional.adaptive_avg_pool2d(attention, (stage.shape[2], stage.shape[3]))
+                    + 1e-3
+                )
+            weights = weights / weights.sum((2, 3), keepdim=True)
+            pooled.append(torch.einsum("nchw,nzhw->nzc", stage.float(), weights).flatten(1))
+        return torch.cat(pooled, dim=1)
 
-    def _windows(self, stage: Tensor) -> Tensor:
-        """(zones, height, width) pooling weights, each summing to 1."""
+    def _zones(self, stage: Tensor) -> Tensor:
+        """(zones, height, width)"""
         height, width = stage.shape[-2:]
         if self.architecture.pooling == "average" or height == 1:
-            return stage.new_full((1, height, width), 1 / (height * width))
+            return torch.ones(1, height, width, device=stage.device)
         rows = torch.linspace(-1, 1, height, device=stage.device)[:, None]
         columns = torch.linspace(-1, 1, width, device=stage.device) / _ZONE_WIDTH
         distances = torch.stack([((rows - row) / _ZONE_HEIGHT) ** 2 for row in _ZONE_ROWS])
-        windows = torch.exp(-(distances + columns**2) / 2)
-        return windows / windows.sum((1, 2), keepdim=True)
+        return torch.exp(-(distances + columns**2) / 2)
 
     @torch.no_grad()
     def _probe(self) -> list[Tensor]:

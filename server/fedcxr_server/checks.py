@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedcxr.aggregates import UNLABELLED, FeatureMean, FeatureSummary, Update
+from fedcxr.aggregates import UNLABELLED, FeatureMean, FeatureSummary, MeanEmbedding, Update
 from fedcxr.protocol import Joined, Reply, Train, Trained
 from fedcxr.records import Record, Tensors, walk
 from fedcxr_server.state import Start
@@ -29,6 +29,8 @@ def check_reply(reply: Reply, request: Record, start: Start) -> None:
         elif isinstance(part, Update) and isinstance(request, Train):
             _check_like(part.change, {name: start.weights[name] for name in start.shared})
             _check_like(part.control_change, request.control)
+        elif isinstance(part, MeanEmbedding):
+            _check_shape(path, part.mean.shape, (MeanEmbedding.SIZE,))
         elif isinstance(part, FeatureMean):
             _check_shape(path, part.mean.shape, (features,))
         elif isinstance(part, FeatureSummary):

@@ -1,6 +1,6 @@
 """A run from start to finish: join, warm start, rounds, finish. It resumes at any of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,11 @@ import numpy as np
 
 from fedcxr.aggregates import FeatureSummary
 from fedcxr.bundle import Bundle
-from fedcxr.errors import FedcxrError
 from fedcxr.methods.standardisation import pool
 from fedcxr.methods.warm_start import warm_start
-from fedcxr.protocol import Briefing, Describe, Finish, Join, Train
+from fedcxr.protocol import Describe, Finish, Join, Train
 from fedcxr.records import Tensors
-from fedcxr_server import rounds
+from fedcxr_server import census, rounds
 from fedcxr_server.checks import check_reply
 from fedcxr_server.link import Grid, Link, SitesFailed
 from fedcxr_server.run_folder import RunFolder
@@ -48,7 +47,7 @@ class Federation:
         common: dict[str, Any] = {"recipe": config.recipe(), "weights": self._start.weights}
         joined = self._link.ask(
             {
-                name: Join(run=state.run, labels=site.labels, **common)
+                name: Join(run=state.run, site=name, labels=site.labels, **common)
                 for name, site in config.sites.items()
             }
         )
@@ -60,13 +59,8 @@ class Federation:
             reason = "has other data than when the run began; put it back, or start a new run"
             raise SitesFailed(dict.fromkeys(changed, reason))
         if not state.joined:
-            counts = np.zeros(len(config.task.classes))
-            for site in joined.values():
-                for label, count in site.classes.items():
-                    counts[label] += count.films
-            self._require_every_class(np.flatnonzero(counts).tolist())
-            briefing = Briefing(class_mix=counts / counts.sum(), prevalence={})
-            self._save(state.replace(joined=joined, briefing=briefing))
+            briefing, groups = census.brief(config, joined), census.initial_groups(config, joined)
+            self._save(state.replace(joined=joined, briefing=briefing, groups=groups))
 
     def _warm_start(self) -> None:
         config, state, start = self._config, self._state, self._start
@@ -97,8 +91,11 @@ class Federation:
                 best_round=state.best.round if state.best else 0,
                 learning_rate_scale=rounds.next_scale(state, self._config),
                 control=state.control,
+                groups=state.groups,
+                embeddings=state.embeddings,
+                summaries=state.summaries,
             )
-            for site in self._config.labelled_sites
+            for site in rounds.trainers(state, self._config)
         }
         self._save(rounds.advance(state, self._link.ask(requests), self._config, self._start))
 
@@ -116,7 +113,8 @@ class Federation:
                 for site in config.sites
             }
         )
-        bundle = Bundle.of(config.recipe(), self._start.weights | chosen.weights, reference)
+        weights = self._start.weights | chosen.weights
+        bundle = Bundle.of(config.recipe(), weights, state.briefing.class_mix, reference)
         self._folder.finish(bundle, summarise_run(config, state, chosen, finished))
 
     def _describe(self, after_round: int, weights: Tensors) -> list[FeatureSummary]:
@@ -127,17 +125,10 @@ class Federation:
             }
         )
         summaries = [reply.summary for reply in replies.values() if reply.summary]
-        self._require_every_class(label for summary in summaries for label in summary.classes)
+        census.require_every_class(
+            self._config, (label for held in summaries for label in held.classes)
+        )
         return summaries
-
-    def _require_every_class(self, labels: Iterable[int]) -> None:
-        present = set(labels)
-        for label, name in enumerate(self._config.task.classes):
-            if label not in present:
-                raise FedcxrError(
-                    f"No site has enough training patients with {name!r} to say anything about "
-                    "them (`policy.min_patients`). Add patients, or take it out of `task.classes`."
-                )
 
     def _step(self, site: str, after_round: int, weights: Tensors) -> dict[str, Any]:
         return {

@@ -1,9 +1,12 @@
 """A round as a pure step from one server state and the sites' replies to the next state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from fedcxr.aggregates import LossSum
 from fedcxr.config.run import Config
+from fedcxr.methods import dro
 from fedcxr.methods.aggregation import server_step, weighted_sum
+from fedcxr.methods.dro import GroupWeights
 from fedcxr.methods.selection import improves, learning_rate_scale
 from fedcxr.protocol import Trained
 from fedcxr_server.state import Candidate, RoundLog, ServerState, Start
@@ -14,6 +17,17 @@ def next_scale(state: ServerState, config: Config) -> float:
     if state.round == config.rounds:
         return 0.0
     return learning_rate_scale(config, state.round, state.stale_rounds)
+
+
+def trainers(state: ServerState, config: Config) -> list[str]:
+    """The sites that have something to learn from in the next round."""
+    if not next_scale(state, config):
+        return config.labelled_sites
+    return [
+        site
+        for site, joined in state.joined.items()
+        if config.sites[site].labels == "train" or config.alignment.is_on or joined.masks
+    ]
 
 
 def advance(
@@ -50,15 +64,60 @@ def _judge(state: ServerState, replies: Mapping[str, Trained], config: Config) -
     )
 
 
+def _shares(state: ServerState, config: Config) -> dict[str, float]:
+    """Each site's part in the loss. Those without labels together match those with."""
+    films = {site: state.joined[site].splits["train"].films for site in trainers(state, config)}
+    labelled = sum(films[site] for site in config.labelled_sites)
+    unlabelled = sum(films.values()) - labelled
+    shares = {}
+    for site, count in films.items():
+        if config.sites[site].labels != "train":
+            shares[site] = count / unlabelled
+        elif state.groups:
+            reported = {group: held.films for group, held in state.joined[site].groups.items()}
+            shares[site] = dro.site_share(state.groups, reported, count, labelled)
+        else:
+            shares[site] = count / labelled
+    return shares
+
+
+def _mean_loss(sums: Iterable[LossSum]) -> float:
+    totals, films = zip(*((part.total, part.films) for part in sums), strict=True)
+    return float(sum(totals) / sum(films))
+
+
+def _reweigh_groups(
+    state: ServerState, replies: Mapping[str, Trained], config: Config
+) -> GroupWeights | None:
+    if state.groups is None or config.dro is None:
+        return None
+    losses = {}
+    for group in state.groups.films:
+        # Sites draw unequal parts of their films, so each mean counts by the films behind it.
+        held = {
+            site: state.joined[site].groups[group].films
+            for site, reply in replies.items()
+            if group in reply.losses and group in state.joined[site].groups
+        }
+        if held:
+            total = sum(replies[site].losses[group].mean * films for site, films in held.items())
+            losses[group] = total / sum(held.values())
+    return dro.update(state.groups, losses, config.dro, config.training.local_steps)
+
+
 def _aggregate(
     state: ServerState, replies: Mapping[str, Trained], config: Config, start: Start, scale: float
 ) -> ServerState:
     updates = {site: reply.update for site, reply in replies.items() if reply.update}
-    shares = {site: float(joined.splits["train"].films) for site, joined in state.joined.items()}
+    shares = _shares(state, config)
     present = sum(shares[site] for site in updates)
     change = weighted_sum(
         [update.change for update in updates.values()], [shares[site] / present for site in updates]
     )
+    # Unlabelled sites add their steps to the labelled sites', rather than diluting them.
+    if labelled := sum(shares[site] for site in updates if site in config.labelled_sites):
+        change |= {name: change[name] * (present / labelled) for name in start.parameters}
+    groups = _reweigh_groups(state, replies, config)
     weights, moments = server_step(
         state.weights,
         change,
@@ -82,10 +141,12 @@ def _aggregate(
         contributors=tuple(updates),
         learning_rate=config.training.learning_rate * scale,
         training_loss={
-            site: reply.loss.total / reply.loss.films
+            site: _mean_loss(reply.losses.values())
             for site, reply in replies.items()
-            if reply.loss
+            if reply.losses
         },
+        alignment_loss={site: r.alignment.mean for site, r in replies.items() if r.alignment},
+        group_weights=groups.weights if groups else {},
         site_seconds={site: reply.seconds for site, reply in replies.items()},
     )
     return state.replace(
@@ -93,6 +154,9 @@ def _aggregate(
         moments=moments,
         control=control,
         average=average,
+        groups=groups,
+        embeddings=state.embeddings | {s: r.embeddings for s, r in replies.items() if r.embeddings},
+        summaries=state.summaries | {site: r.summary for site, r in replies.items() if r.summary},
         log=(*state.log, line),
         accepted=state.accepted | dict.fromkeys(updates, number),
     )

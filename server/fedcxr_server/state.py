@@ -2,9 +2,10 @@
 
 from pydantic import Field
 
-from fedcxr.aggregates import Scores
+from fedcxr.aggregates import FeatureSummary, MeanEmbedding, Scores
 from fedcxr.bundle import Stored
 from fedcxr.methods.aggregation import ServerMoments
+from fedcxr.methods.dro import GroupWeights
 from fedcxr.protocol import Briefing, Joined
 from fedcxr.records import Record, Tensors
 
@@ -30,6 +31,8 @@ class RoundLog(Record):
     contributors: tuple[str, ...] = ()
     learning_rate: float | None = None
     training_loss: dict[str, float] = Field(default_factory=dict)
+    alignment_loss: dict[str, float] = Field(default_factory=dict)
+    group_weights: dict[str, float] = Field(default_factory=dict)
     site_seconds: dict[str, float] = Field(default_factory=dict)
     # Sites score a round's model when they receive it, so this is filled in a round later.
     validation: dict[str, Scores] = Field(default_factory=dict)
@@ -44,6 +47,9 @@ class ServerState(Stored):
     accepted: dict[str, int] = Field(default_factory=dict)  # each site's last round used
     moments: ServerMoments = ServerMoments()
     control: Tensors = Field(default_factory=dict)
+    groups: GroupWeights | None = None
+    embeddings: dict[str, dict[int, MeanEmbedding]] = Field(default_factory=dict)
+    summaries: dict[str, FeatureSummary] = Field(default_factory=dict)
     best: Candidate | None = None
     average: Tensors = Field(default_factory=dict)
     stale_rounds: int = 0  # rounds in all that did not improve on validation

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from fedcxr.config.methods import Training
+from fedcxr.config.run import Recipe
 from fedcxr.methods.terms import Batch
 from fedcxr.records import Array
 from fedcxr_site.augmentation import change_exposure, change_pose
 from fedcxr_site.data.dataset import SiteData
+from fedcxr_site.opacities import paint_opacities
 from fedcxr_site.runner import Runner
 
 
@@ -32,23 +33,38 @@ def draw(
 
 
 def make_batches(
-    runner: Runner,
-    data: SiteData,
-    importance: Array,
-    settings: Training,
-    random: np.random.Generator,
+    runner: Runner, data: SiteData, importance: Array, recipe: Recipe, random: np.random.Generator
 ) -> Iterator[Batch]:
     """`importance` has one entry for each training film."""
-    training = data.rows("train")
+    settings, training = recipe.training, data.rows("train")
     for indices, weights in draw(importance, settings.local_steps, settings.batch_size, random):
         rows = training[indices]
-        images = runner.tensor(data.images, rows)
+        shown = _stand_ins(rows, data, recipe, random)
+        images = runner.tensor(data.images, shown)
+        if (painted := np.flatnonzero(shown != rows)).size:
+            images[painted] = paint_opacities(images[painted], random)
+        if recipe.model.segmentation:
+            images = torch.cat([images, runner.tensor(data.masks, shown)], dim=1)
         if settings.augmentation:
             images = change_pose(images, settings.augmentation, random)
-            images = change_exposure(images, settings.augmentation, random)
+            images[:, :1] = change_exposure(images[:, :1], settings.augmentation, random)
         yield Batch(
             rows=rows,
             weights=torch.tensor(weights, dtype=torch.float32, device=runner.device),
-            images=images,
+            images=images[:, :1],
             labels=torch.tensor(data.labels[rows], device=runner.device),
+            masks=images[:, 1:] if recipe.model.segmentation else None,
+            has_mask=torch.tensor(data.has_mask[shown], device=runner.device),
         )
+
+
+def _stand_ins(rows: Array, data: SiteData, recipe: Recipe, random: np.random.Generator) -> Array:
+    """`rows`, with some diseased films replaced by healthy ones that are to be painted."""
+    if (opacities := recipe.opacities) is None:
+        return rows
+    healthy, diseased = map(recipe.task.classes.index, (opacities.healthy, opacities.diseased))
+    canvases = np.flatnonzero((data.labels == healthy) & (data.splits == "train"))
+    if not len(canvases):
+        return rows
+    replaced = (data.labels[rows] == diseased) & (random.random(len(rows)) < opacities.share)
+    return np.where(replaced, random.choice(canvases, len(rows)), rows)

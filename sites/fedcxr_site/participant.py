@@ -2,18 +2,16 @@
 
 import hashlib
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedcxr.aggregates import Count, Scores
+from fedcxr.aggregates import Count
 from fedcxr.bundle import Bundle, Profile
 from fedcxr.config.policy import Policy
 from fedcxr.errors import FedcxrError
-from fedcxr.methods.prevalence import log_softmax
-from fedcxr.methods.standardisation import summarise
-from fedcxr.metrics.classification import score
 from fedcxr.models.network import CLASSIFIER
 from fedcxr.protocol import (
     Describe,
@@ -28,11 +26,14 @@ from fedcxr.protocol import (
 )
 from fedcxr.records import Array, Tensors
 from fedcxr_site import profile
-from fedcxr_site.data.dataset import SiteData, SplitName
+from fedcxr_site.data.dataset import NO_LABEL, SiteData, SplitName
 from fedcxr_site.gate import PolicyError
-from fedcxr_site.local_round import run_round
+from fedcxr_site.groups import group_names
+from fedcxr_site.local_round import LocalRound
 from fedcxr_site.runner import Runner
+from fedcxr_site.scoring import score_labels, score_masks
 from fedcxr_site.state import Pending, SiteState
+from fedcxr_site.summaries import gaussian_summary
 
 _STATE_FILE = "state.safetensors"
 _SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -46,9 +47,15 @@ class Participant:
     def __init__(self, join: Join, data: SiteData, policy: Policy, folder: Path) -> None:
         self.run = join.run
         self._join, self._recipe = join, join.recipe
-        self._data, self._policy, self._folder = data, policy, folder
+        self._policy, self._folder = policy, folder
+        self._labelled = join.labels == "train"
+        # Labels and masks that only evaluate are out of reach of everything but the final scores.
+        self._truth = self._data = data
+        if join.labels == "evaluate-only":
+            hidden = np.full_like(data.labels, NO_LABEL)
+            self._data = replace(data, labels=hidden, has_mask=np.zeros_like(data.has_mask))
         self._training = data.rows("train")
-        self._labels = data.labels[self._training]
+        self._labels = self._data.labels[self._training]
         if (patients := data.count_patients(self._training)) < policy.min_patients:
             raise PolicyError(
                 f"There are {patients} training patients, and `policy.min_patients` is "
@@ -59,17 +66,21 @@ class Participant:
         self._pooled_for: tuple[bytes, Array] | None = None
 
     def joined(self) -> Joined:
-        counted = self._labels if self._join.labels == "train" else self._labels[:0]
+        data, dro, training = self._data, self._recipe.dro, self._training
+        groups: dict[str, Count] = {}
+        if dro and self._labelled:
+            names = group_names(data, dro, self._join.site, self._recipe.task.classes)
+            groups = self._count_by(names[training])
+        masked = training[data.has_mask[training]]
         return Joined(
             # Salted, so that it says nothing of the data outside this run.
             fingerprint=hashlib.sha256((self.run + self._data.fingerprint).encode()).hexdigest(),
             splits={
                 split: self._count(rows) for split in _SPLITS if len(rows := self._data.rows(split))
             },
-            classes={
-                label: self._count(self._training[self._labels == label])
-                for label in np.unique(counted).tolist()
-            },
+            classes=self._count_by(self._labels) if self._labelled else {},
+            groups=groups,
+            masks=self._count(masked) if len(masked) else None,
             left_out=dict(self._data.left_out),
         )
 
@@ -77,21 +88,10 @@ class Participant:
         """Raw features for the warm start; after it, those that the classifier sees."""
         features = self._training_features(self._prepare(request))
         patients = self._data.patients[self._training]
-        # The gate would withhold the whole summary for one small class, so leave those out.
-        large = [
-            label
-            for label in np.unique(self._labels)
-            if len(np.unique(patients[self._labels == label])) >= self._policy.min_patients
-        ]
-        if not large:
-            return Described(summary=None)
-        kept = np.isin(self._labels, large)
-        rank = self._policy.directions_allowed(len(np.unique(patients[kept])))
-        if request.briefing.reference is not None:
-            features, rank = self._runner.standardised(features), 0
-        return Described(
-            summary=summarise(features[kept], self._labels[kept], patients[kept], rank)
-        )
+        if not (raw := request.briefing.reference is None):
+            features = self._runner.standardised(features)
+        summary = gaussian_summary(features, self._labels, patients, self._policy, directions=raw)
+        return Described(summary=summary)
 
     def train(self, request: Train) -> Trained:
         digest = hashlib.sha256(request.to_bytes()).hexdigest()
@@ -100,7 +100,7 @@ class Participant:
         started = time.perf_counter()
         self._prepare(request)
         state = self._state
-        validation = self._score("validation")
+        validation = score_labels(self._runner, self._data, "validation", self._policy)
         candidates = {request.after_round: state.learnt.tensors} | {
             number: tensors
             for number, tensors in state.candidates.items()
@@ -110,31 +110,29 @@ class Participant:
             self._save(state.replace(candidates=candidates))
             return Trained(validation=validation)
 
-        result = run_round(self._runner, self._data, self._recipe, request, state.learnt)
-        reply = result.reply.replace(validation=validation, seconds=time.perf_counter() - started)
-        pending = Pending(
-            round=request.after_round + 1, request_digest=digest, reply=reply, learnt=result.learnt
-        )
+        local = LocalRound(self._runner, self._data, self._recipe, request, state.learnt)
+        reply, learnt = local.run(self._policy)
+        reply = reply.replace(validation=validation, seconds=time.perf_counter() - started)
+        number = request.after_round + 1
+        pending = Pending(round=number, request_digest=digest, reply=reply, learnt=learnt)
         self._save(state.replace(candidates=candidates, pending=pending))
         return reply
 
     def finish(self, request: Finish) -> tuple[Finished, Bundle, Profile]:
-        weights = self._prepare(request)
-        own = self._state.tensors_after(request.after_round)
-        prevalence = np.bincount(self._labels, minlength=len(self._recipe.task.classes))
-        prevalence = prevalence / prevalence.sum()
-        if self._recipe.site_standardisation:
-            logits = self._runner.logits(self._training_features(weights))
-            own |= profile.fit_offset(logits, prevalence, stated=False)
-            self._runner.network.load(weights | own)
-        bundle = Bundle.of(self._recipe, self._join.weights | request.weights, request.reference)
-        fitted = Profile(
-            model_digest=bundle.digest(),
-            tensors=own,
-            prevalence=prevalence,
-            prevalence_is_stated=False,
-        )
-        return Finished(test=self._score("test")), bundle, fitted
+        self._prepare(request)
+        runner, briefing = self._runner, request.briefing
+        weights = self._join.weights | request.weights
+        bundle = Bundle.of(self._recipe, weights, briefing.class_mix, request.reference)
+        # A labelled site keeps what it trained with; any other starts afresh, as in `adapt`.
+        own = self._state.tensors_after(request.after_round) if self._labelled else {}
+        if not self._labelled and bundle.batch_norm_per_site and request.after_round:
+            runner.network.load(weights)
+            own = profile.estimate_batch_norm(runner, self._data.images, self._training)
+        pooled = self._training_features(weights | own) if bundle.reference else np.empty(0)
+        stated = briefing.prevalence.get(request.site)
+        fitted = profile.fit_profile(runner, bundle, pooled, self._labels, stated, own)
+        test = score_labels(runner, self._truth, "test", self._policy)
+        return Finished(test=test, dice=score_masks(runner, self._truth, "test")), bundle, fitted
 
     def _prepare(self, request: Step[Any]) -> Tensors:
         """Catch up with the server, and load the request's weights with this site's own."""
@@ -146,9 +144,13 @@ class Participant:
                 "Restore that file, or start a new run."
             )
         reference = request.briefing.reference
-        if reference and self._recipe.site_standardisation and not state.standardisation:
+        needed = self._recipe.site_standardisation and (
+            self._labelled or isinstance(request, Train)
+        )
+        if reference and needed and not state.standardisation:
             pooled = self._training_features(self._join.weights)
-            frame = profile.standardise_labelled(pooled, self._labels, reference)
+            stated = request.briefing.prevalence.get(request.site)
+            frame = profile.standardise(pooled, self._labels, stated, reference)
             state = state.replace(standardisation=frame)
         if state is not self._state:
             self._save(state)
@@ -168,17 +170,8 @@ class Participant:
             self._pooled_for = digest.digest(), pooled
         return self._pooled_for[1]
 
-    def _score(self, split: SplitName) -> Scores | None:
-        rows = self._data.rows(split)
-        if not len(rows):
-            return None
-        logits = self._runner.logits(self._runner.pooled(self._data.images, rows))
-        return score(
-            log_softmax(logits),
-            self._data.labels[rows],
-            self._data.patients[rows],
-            self._policy.min_patients_per_scored_class,
-        )
+    def _count_by(self, keys: Array) -> dict[Any, Count]:
+        return {key: self._count(self._training[keys == key]) for key in np.unique(keys).tolist()}
 
     def _count(self, rows: Array) -> Count:
         return Count(films=len(rows), patients=self._data.count_patients(rows))

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from fedcxr.bundle import Bundle, Profile, profile_path, profiled_sites
+from fedcxr.config.prevalence import in_words
 from fedcxr.errors import FedcxrError
 
 logger = logging.getLogger(__name__)
@@ -27,5 +28,9 @@ def choose_profile(run: Path, bundle: Bundle, site: str | None) -> Profile | Non
         raise FedcxrError(
             f"The profile of {site} was fitted to another model. Fit it again with `fedcxr adapt`."
         )
-    logger.info("Using the profile of %s.", site)
+    basis = "stated" if profile.prevalence_is_stated else "counted"
+    shares = dict(zip(bundle.task.classes, profile.prevalence.tolist(), strict=True))
+    logger.info(
+        "Using the profile of %s, for a %s prevalence of %s.", site, basis, in_words(shares)
+    )
     return profile

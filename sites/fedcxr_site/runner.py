@@ -1,11 +1,13 @@
 """The network on this machine's best device. Imports neither Flower nor Ray."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedcxr.config.model import Architecture
-from fedcxr.models.network import Network
+from fedcxr.models.network import Network, Outputs
 from fedcxr.records import Array
 from fedcxr_site.data.dataset import Pixels
 
@@ -33,16 +35,18 @@ class Runner:
         return torch.from_numpy(pixels[rows]).to(self.device)[:, None] / 255
 
     @torch.no_grad()
-    def pooled(self, images: Pixels, rows: Array) -> Array:
-        """(films, features) before standardisation, always in full precision."""
+    def outputs(self, images: Pixels, rows: Array) -> Iterator[tuple[Array, Outputs]]:
+        """Batches in full precision. Outputs past the length of a batch's rows are filler."""
         self.network.eval()
-        pooled = np.empty((len(rows), self.network.head.in_features), np.float32)
         for start in range(0, len(rows), self.batch_size):
             some = rows[start : start + self.batch_size]
             # Kernels round differently by batch size, so a short batch is filled up.
-            outputs = self.network(self.tensor(images, np.resize(some, self.batch_size)))
-            pooled[start : start + len(some)] = outputs.pooled[: len(some)].cpu().numpy()
-        return pooled
+            yield some, self.network(self.tensor(images, np.resize(some, self.batch_size)))
+
+    def pooled(self, images: Pixels, rows: Array) -> Array:
+        """(films, features) before standardisation."""
+        batches = self.outputs(images, rows)
+        return np.concatenate([out.pooled[: len(some)].cpu().numpy() for some, out in batches])
 
     def standardised(self, pooled: Array) -> Array:
         mean, scale = _array(self.network.feature_mean), _array(self.network.feature_scale)

@@ -59,7 +59,11 @@ class Site:
         except Exception as error:
             expected = isinstance(error, FedcxrError | OSError)
             self._report(str(error) if expected else traceback.format_exc())
-            return Failure(kind=_FAILURE_KINDS.get(type(error), "crash"))
+            return Failure(
+                kind=next(
+                    (kind for of, kind in _FAILURE_KINDS.items() if isinstance(error, of)), "crash"
+                )
+            )
 
     def _join(self, request: Join) -> Reply:
         self._participant = None
@@ -72,6 +76,7 @@ class Site:
             split=recipe.split,
             seed=recipe.seed,
             threads=self._threads,
+            masks=recipe.model.segmentation,
         )
         self._participant = Participant(request, data, self._gate.policy, self._folder)
         return self._participant.joined()

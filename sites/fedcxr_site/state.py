@@ -14,7 +14,8 @@ class Learnt(Record):
 
     tensors: Tensors = Field(default_factory=dict)  # per-site BatchNorm
     control: Tensors = Field(default_factory=dict)
-    optimiser: Tensors = Field(default_factory=dict)
+    optimisers: list[Tensors] = Field(default_factory=list)
+    group_scores: dict[str, float] = Field(default_factory=dict)  # of groups too small to report
 
 
 class Pending(Record):

@@ -41,9 +41,10 @@ def load_site_data(
     split: Split,
     seed: int,
     threads: int,
+    masks: bool = True,
 ) -> SiteData:
     """Check, decode and split a site's films. Any fault is a DataError unless `skip_faults`."""
-    found = survey(source, classes=classes, labels=labels, size=size, threads=threads)
+    found = survey(source, classes=classes, labels=labels, size=size, threads=threads, masks=masks)
     if found.faults and not source.skip_faults:
         raise _list_faults(found)
     left_out = count_reasons(found.problems)

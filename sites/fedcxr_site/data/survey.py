@@ -22,6 +22,10 @@ from fedcxr_site.data.splits import Patient, assign_stably
 from fedcxr_site.data.tables import KNOWN_COLUMNS
 
 
+class NoLabels(DataError):
+    """The data names no labels at all."""
+
+
 @dataclass(slots=True)
 class Film:
     entry: Entry
@@ -78,14 +82,20 @@ class Survey:
 
 
 def survey(
-    source: DataSource, *, classes: Sequence[str] | None, labels: LabelUse, size: int, threads: int
+    source: DataSource,
+    *,
+    classes: Sequence[str] | None,
+    labels: LabelUse,
+    size: int,
+    threads: int,
+    masks: bool = True,
 ) -> Survey:
     """With no `classes`, they are whatever labels the data has, if it has any."""
     if source.data is None:
         raise DataError("No data is set. Set `data` to a table, or to a folder of films.")
     with (
         persistent_cache("films", decode_film, (size, size), threads) as images,
-        persistent_cache("masks", decode_mask, (size, size), threads) as masks,
+        persistent_cache("masks", decode_mask, (size, size), threads) as mask_cache,
     ):
         listing = list_films(
             source.data, source, images.read, ["label"] if labels == "none" else []
@@ -95,7 +105,8 @@ def survey(
             classes = classes_found(_labels_said(listing, images), source.label_map)
             labels = labels if classes else "none"
         films = _read_films(listing, source, classes, labels, images, problems)
-        films = _read_masks(films, Finder(listing.location.parent), masks, problems)
+        if masks:
+            films = _read_masks(films, Finder(listing.location.parent), mask_cache, problems)
         # Of identical films the first is kept, and no label has a say in which.
         films.sort(key=lambda film: (film.image.digest, film.patient_key, film.entry.path.name))
         films, patients, similar = _tie_patients(films, labels, problems)
@@ -107,7 +118,7 @@ def survey(
             patients,
             _columns(films, listing.columns),
             images.pixels([film.image.slot for film in films]),
-            masks.pixels([film.mask.slot if film.mask else NO_SLOT for film in films]),
+            mask_cache.pixels([film.mask.slot if film.mask else NO_SLOT for film in films]),
             sorted(problems, key=lambda problem: (problem.row or 0, problem.name)),
             similar,
         )
@@ -165,7 +176,7 @@ def _read_films(
     return films
 
 
-def _no_labels(listing: Listing) -> DataError:
+def _no_labels(listing: Listing) -> NoLabels:
     if listing.location.is_dir():
         cause = "has no sub-folder for each class. Set `data` to a table, or set `name_pattern`"
     else:
@@ -173,7 +184,7 @@ def _no_labels(listing: Listing) -> DataError:
             f"has no label column among {list(listing.columns)}. Say which it is, as in "
             "`columns: {label: Diagnosis}` or --column label=Diagnosis"
         )
-    return DataError(f"{listing.location} {cause}. For films without labels, set `labels: none`.")
+    return NoLabels(f"{listing.location} {cause}. For films without labels, set `labels: none`.")
 
 
 def _read_masks(

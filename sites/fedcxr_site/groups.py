@@ -1,0 +1,32 @@
+"""Which patient group each film belongs to."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from fedcxr.config.methods import MISSING, Dro
+from fedcxr.records import Array
+from fedcxr_site.data.dataset import SiteData
+
+
+def group_names(data: SiteData, settings: Dro, site: str, classes: Sequence[str]) -> Array:
+    """A name such as `sex=F, class=normal` for each film."""
+    columns = []
+    for key in settings.groups:
+        values = data.columns.get(key, np.full(len(data.labels), ""))
+        if key == "site":
+            values = np.full(len(data.labels), site)
+        elif key == "class":
+            values = np.array(classes)[data.labels]
+        elif key == "age":
+            values = _bands(values, settings.age_bands)
+        elif key != "sex":
+            values = np.array([" ".join(value.casefold().split()) for value in values.tolist()])
+        columns.append([f"{key}={value or MISSING}" for value in values.tolist()])
+    return np.array([", ".join(parts) for parts in zip(*columns, strict=True)])
+
+
+def _bands(ages: Array, edges: Sequence[int]) -> Array:
+    names = [*(f"{low}-{high - 1}" for low, high in pairwise((0, *edges))), f"{edges[-1]}+"]
+    return np.array([age and names[np.digitize(float(age), edges)] for age in ages.tolist()])
