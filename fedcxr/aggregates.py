@@ -23,15 +23,21 @@ class FeatureMean(Count):
     mean: Array  # (features,)
 
 
-class FeatureSummary(Count):
-    """A Gaussian per class, with one covariance: a diagonal and a few directions.
+class Spread(Count):
+    """A covariance, as its diagonal and a few directions."""
+
+    variance: Array  # (features,)
+    directions: Array  # (rank, features); directions.T @ directions approximates the covariance
+
+
+class FeatureSummary(Spread):
+    """A Gaussian per class, with one covariance about the class means.
 
     A site without labels has the single class UNLABELLED.
     """
 
     classes: dict[int, FeatureMean] = Field(min_length=1)
-    variance: Array  # (features,) about each film's class mean
-    directions: Array  # (rank, features); directions.T @ directions approximates the covariance
+    nuisance: Spread | None = None  # how features move when films are posed and exposed anew
 
 
 UNLABELLED = -1

@@ -16,7 +16,7 @@ def print_results(summary: dict[str, Any], run: Path) -> None:
     with_dice = any(site["dice"] for site in sites.values())
     figures = ["training films", "test films", "AUROC", "accuracy", *["Dice"] * with_dice]
     columns = (Column(name, justify="right") for name in figures)
-    table = Table("site", "labels", *columns, box=box.SIMPLE_HEAD)
+    table = Table("site", Column("labels", no_wrap=True), *columns, box=box.SIMPLE_HEAD)
     for name, site in sites.items():
         test, dice = site["test"] or {}, site["dice"] or {}
         table.add_row(

@@ -42,6 +42,8 @@ def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
         yield "training.learning_rate", 7e-5
         yield "training.schedule", "constant"
         yield "training.augmentation", 1.0
+    if has_unlabelled:
+        yield "self_training", {}
     if has_unlabelled and (pair := _opacity_task(config.task.classes)):
         yield "opacities", {"healthy": pair[0], "diseased": pair[1]}
     if config.dro:
@@ -49,6 +51,7 @@ def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
             yield "training.class_weights", "none"  # The groups' weights balance the classes.
         steps = max(config.rounds, 1) * config.training.local_steps
         yield "dro.step_size", max(0.01, 6 / steps)  # Enough to settle within the run.
+    yield "training.head_learning_rate", config.training.learning_rate
     if config.aggregation.method == "fedprox":
         yield "aggregation.proximal_weight", 0.01
     if config.aggregation.method == "fedadam":

@@ -17,6 +17,7 @@ class Training(Settings):
     batch_size: int = Field(default=16, ge=2)
     optimiser: Literal["adamw", "sgd"] = "adamw"
     learning_rate: float = Field(default=5e-5, gt=0)
+    head_learning_rate: float = Field(default=5e-5, gt=0)
     weight_decay: float = Field(default=1e-4, ge=0)
     schedule: Literal["cosine", "constant", "plateau"] = "cosine"
     loss: Literal["cross-entropy", "focal"] = "cross-entropy"
@@ -51,6 +52,13 @@ class Opacities(Settings):
     healthy: str
     diseased: str
     share: float = Field(default=0.5, ge=0, le=1)  # of the diseased films in a batch
+
+
+class SelfTraining(Settings):
+    """Sites without labels train on the model's surest guesses."""
+
+    confident: float = Field(default=0.7, gt=0, le=1)  # the share of films that get a guess
+    first_round: int = Field(default=3, ge=1)
 
 
 class Alignment(Settings):

@@ -8,7 +8,15 @@ from pydantic import Field, field_validator, model_validator
 
 from fedcxr.config.base import Settings
 from fedcxr.config.data import DataSource, LabelUse, Split
-from fedcxr.config.methods import Aggregation, Alignment, Dro, Opacities, Selection, Training
+from fedcxr.config.methods import (
+    Aggregation,
+    Alignment,
+    Dro,
+    Opacities,
+    Selection,
+    SelfTraining,
+    Training,
+)
 from fedcxr.config.model import Architecture, Model
 from fedcxr.config.policy import Policy
 from fedcxr.config.prevalence import LIKE_OTHERS, WHY_REQUIRED, class_shares, parse_prevalence
@@ -67,14 +75,19 @@ class Recipe(Settings):
     seed: int = 0
     split: Split = Split()
     warm_start: bool = True
-    shrinkage: float = Field(default=1.5, gt=0)
+    shrinkage: float = Field(default=3.0, gt=0)
+    nuisance_directions: bool = True
     site_standardisation: bool = True
     training: Training = Training()
     aggregation: Aggregation = Aggregation()
     selection: Selection = Selection()
     opacities: Opacities | None = None
+    self_training: SelfTraining | None = None
     alignment: Alignment = Alignment()
     dro: Dro | None = None
+
+    def self_trains_in(self, number: int) -> bool:
+        return self.self_training is not None and number >= self.self_training.first_round
 
     @model_validator(mode="after")
     def _paints_known_classes(self) -> Self:

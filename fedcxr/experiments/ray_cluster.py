@@ -20,6 +20,8 @@ import psutil
 from fedcxr.errors import FedcxrError
 from fedcxr.files import cache_folder
 
+# For glibc: reuse freed feature maps, rather than faulting in new pages for each layer.
+REUSE_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _OBJECT_STORE_BYTES = 2**30
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
@@ -84,9 +86,7 @@ def _start(home: Path, workers: int) -> None:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Listen on loopback only, on Linux too.
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
         "RAY_enable_metrics_collection": "0",
-        # Reusing freed feature maps, rather than faulting new pages in, saves a fifth of a step.
-        "MALLOC_MMAP_THRESHOLD_": str(2**30),
-        "MALLOC_TRIM_THRESHOLD_": str(2**30),
+        **REUSE_FREED_MEMORY,
     }
     with mock.patch.dict(os.environ, environment):
         import ray

@@ -46,7 +46,7 @@ def comparable_draws(
         return {}
     class_means = pool([*labelled.values()], len(mix)).class_means
     draws = {site: draw(summary, mix, _DRAWS, random) for site, summary in labelled.items()}
-    for site in sorted(prevalence.keys() & summaries.keys()):
+    for site in sorted(site for site, held in summaries.items() if UNLABELLED in held.classes):
         shift = ((mix - prevalence[site]) @ class_means).astype(np.float32)
         draws[site] = draw(summaries[site], mix, _DRAWS, random) + shift
     return draws

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedcxr.aggregates import FeatureMean, FeatureSummary
+from fedcxr.aggregates import FeatureMean, FeatureSummary, Spread
 from fedcxr.records import Array, Record
 
 
@@ -21,7 +21,7 @@ class Reference(Record):
 
 
 def floored(variance: Array) -> Array:
-    """Keeps a feature that barely varies in training from being magnified without bound."""
+    """Keeps a feature that barely varies at one site from being magnified at another."""
     return np.asarray(variance + 0.3 * np.median(variance) + 1e-4 * variance.mean() + 1e-12)
 
 
@@ -38,12 +38,8 @@ def within_class(features: Array, labels: Array) -> tuple[dict[int, Array], Arra
 def summarise(features: Array, labels: Array, patients: Array, rank: int) -> FeatureSummary:
     """Class means, variances and the `rank` leading directions of (films, features)."""
     means, residuals = within_class(features, labels)
-    variance = np.square(residuals).mean(0)
-    scale = np.sqrt(floored(variance))
-    residuals /= scale * np.sqrt(len(labels))
     return FeatureSummary(
-        films=len(labels),
-        patients=len(np.unique(patients)),
+        **dict(spread_of(residuals, patients, rank)),
         classes={
             label: FeatureMean(
                 films=int((labels == label).sum()),
@@ -52,8 +48,19 @@ def summarise(features: Array, labels: Array, patients: Array, rank: int) -> Fea
             )
             for label, mean in means.items()
         },
+    )
+
+
+def spread_of(residuals: Array, patients: Array, rank: int) -> Spread:
+    """Directions are ranked with every feature on one scale."""
+    variance = np.square(residuals).mean(0)
+    scale = np.sqrt(floored(variance))
+    directions = _leading_directions(residuals / (scale * np.sqrt(len(residuals))), rank) * scale
+    return Spread(
+        films=len(residuals),
+        patients=len(np.unique(patients)),
         variance=variance.astype(np.float32),
-        directions=(_leading_directions(residuals, rank) * scale).astype(np.float32),
+        directions=directions.astype(np.float32),
     )
 
 
@@ -67,7 +74,7 @@ def _leading_directions(rows: Array, rank: int) -> Array:
     return np.asarray((vectors * np.sqrt(values.clip(0)))[:, ::-1][:, :rank].T)
 
 
-def own_variance(summary: FeatureSummary) -> Array:
+def own_variance(summary: Spread) -> Array:
     """The part of each feature's variance that the directions do not carry."""
     carried = np.square(summary.directions.astype(np.float64)).sum(0)
     return np.asarray((summary.variance - carried).clip(0))

@@ -56,12 +56,13 @@ def _pooled_covariance(
     frames: Sequence[tuple[Array, Array]],
     reference: Reference,
 ) -> tuple[Array, Array]:
-    """The within-class covariance of standardised films, as diag(d) + D.T @ D."""
+    """What the classifier should ignore, in standardised features, as diag(d) + D.T @ D."""
     films = sum(summary.films for summary in summaries)
     diagonal, directions = np.zeros_like(reference.variance), []
     for summary, (mean, scale) in zip(summaries, frames, strict=True):
-        diagonal += summary.films / films * standardisation.own_variance(summary) / scale**2
-        directions.append(np.sqrt(summary.films / films) * summary.directions / scale)
+        for spread in filter(None, (summary, summary.nuisance)):
+            diagonal += summary.films / films * standardisation.own_variance(spread) / scale**2
+            directions.append(np.sqrt(summary.films / films) * spread.directions / scale)
         for label, cell in summary.classes.items():
             disagreement = (cell.mean - mean) / scale - reference.class_means[label]
             directions.append(np.sqrt(cell.films / films) * disagreement)

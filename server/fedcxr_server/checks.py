@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedcxr.aggregates import UNLABELLED, FeatureMean, FeatureSummary, MeanEmbedding, Update
+from fedcxr.aggregates import UNLABELLED, FeatureMean, FeatureSummary, MeanEmbedding, Spread, Update
 from fedcxr.protocol import Joined, Reply, Train, Trained
 from fedcxr.records import Record, Tensors, walk
 from fedcxr_server.state import Start
@@ -33,7 +33,7 @@ def check_reply(reply: Reply, request: Record, start: Start) -> None:
             _check_shape(path, part.mean.shape, (MeanEmbedding.SIZE,))
         elif isinstance(part, FeatureMean):
             _check_shape(path, part.mean.shape, (features,))
-        elif isinstance(part, FeatureSummary):
+        elif isinstance(part, Spread):
             _check_shape(f"{path}.variance", part.variance.shape, (features,))
             _check_shape(f"{path}.directions", part.directions.shape[1:], (features,))
             if (part.variance < 0).any():

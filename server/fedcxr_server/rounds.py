@@ -23,10 +23,11 @@ def trainers(state: ServerState, config: Config) -> list[str]:
     """The sites that have something to learn from in the next round."""
     if not next_scale(state, config):
         return config.labelled_sites
+    everyone = config.alignment.is_on or config.self_trains_in(state.round + 1)
     return [
         site
         for site, joined in state.joined.items()
-        if config.sites[site].labels == "train" or config.alignment.is_on or joined.masks
+        if everyone or joined.masks or config.sites[site].labels == "train"
     ]
 
 

@@ -23,11 +23,11 @@ def draw(
     """
     shares = importance / importance.sum()
     if batch_size >= len(shares):
-        yield from [(np.arange(len(shares)), shares)] * steps
+        yield from [(np.flatnonzero(shares), shares[shares > 0])] * steps
         return
-    order = random.permutation(len(shares))
+    order = random.permutation(np.flatnonzero(shares))
     marks = (np.arange(steps * batch_size) + random.random()) / (steps * batch_size)
-    drawn = order[np.searchsorted(shares[order].cumsum(), marks).clip(max=len(shares) - 1)]
+    drawn = order[np.searchsorted(shares[order].cumsum(), marks).clip(max=len(order) - 1)]
     for indices in random.permutation(drawn).reshape(steps, batch_size):
         yield indices, np.full(batch_size, 1 / batch_size)
 

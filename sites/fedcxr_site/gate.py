@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedcxr.aggregates import Aggregate, FeatureSummary
+from fedcxr.aggregates import Aggregate, Spread
 from fedcxr.config.policy import Policy
 from fedcxr.errors import FedcxrError
 from fedcxr.protocol import Reply
@@ -65,7 +65,7 @@ class Gate:
         for _, part in walk(aggregate):
             if isinstance(part, Aggregate) and part.patients < self.policy.min_patients:
                 return False
-            if isinstance(part, FeatureSummary) and (
+            if isinstance(part, Spread) and (
                 len(part.directions) > self.policy.directions_allowed(part.patients)
             ):
                 return False

@@ -1,5 +1,6 @@
 """One round at a site: the run's methods, composed into objectives, and what they report."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,22 @@ from fedcxr.methods.classification import Classification
 from fedcxr.methods.drift import Proximal, Scaffold
 from fedcxr.methods.mmd import Embedding, Mmd
 from fedcxr.methods.segmentation import Segmentation
+from fedcxr.methods.self_training import guess_importance, guess_labels
 from fedcxr.methods.terms import FeatureRecorder, Term
 from fedcxr.models.roles import assign_roles
 from fedcxr.protocol import Train, Trained
 from fedcxr.randomness import derive_seed
 from fedcxr.records import Array
 from fedcxr_site.batches import make_batches
-from fedcxr_site.data.dataset import SiteData
+from fedcxr_site.data.dataset import NO_LABEL, SiteData
 from fedcxr_site.groups import group_names
 from fedcxr_site.optimiser import make_optimiser, remember
 from fedcxr_site.runner import Runner
 from fedcxr_site.state import Learnt
 from fedcxr_site.summaries import gaussian_summary, mean_embeddings
 from fedcxr_site.trainer import Objective, train
+
+_MAX_GUESSES = 2000
 
 
 class LocalRound:
@@ -40,6 +44,10 @@ class LocalRound:
         self._seed = derive_seed(recipe.seed, request.site, request.after_round + 1)
         self._training = data.rows("train")
         self._labelled = request.site not in request.briefing.prevalence
+        self._guessing = False
+        if not self._labelled and recipe.self_trains_in(request.after_round + 1):
+            self._data = self._with_guesses()
+            self._guessing = bool((self._data.labels != NO_LABEL).any())
         self._roles = assign_roles(runner.network, recipe.training)
         self._parameters: dict[str, torch.Tensor] = {
             name: runner.network.get_parameter(name) for name in self._roles.trained
@@ -78,6 +86,17 @@ class LocalRound:
         )
         return reply, learnt
 
+    def _with_guesses(self) -> SiteData:
+        assert self._recipe.self_training is not None
+        # A round draws few films, so at a large site it guesses about a sample.
+        random = np.random.default_rng(derive_seed(self._seed, "guesses"))
+        rows = random.permutation(self._training)[:_MAX_GUESSES]
+        logits = self._runner.logits(self._runner.pooled(self._data.images, rows))
+        prevalence = self._request.briefing.prevalence[self._request.site]
+        labels = self._data.labels.copy()
+        labels[rows] = guess_labels(logits, prevalence, self._recipe.self_training.confident)
+        return replace(self._data, labels=labels)
+
     def _alignment_term(self) -> Mmd | Confusion | None:
         settings, request, device = self._recipe.alignment, self._request, self._runner.device
         prevalence = request.briefing.prevalence
@@ -92,7 +111,7 @@ class LocalRound:
 
     def _objectives(self) -> list[Objective]:
         recipe, alignment = self._recipe, self._recipe.alignment
-        terms: list[Term] = [self._classification] if self._labelled else []
+        terms: list[Term] = [self._classification] if self._labelled or self._guessing else []
         pace = 1.0
         if recipe.model.segmentation:
             terms.append(Segmentation(recipe.training.segmentation_weight))
@@ -100,7 +119,7 @@ class LocalRound:
             terms.append(self._recorder)
         if isinstance(self._alignment, Mmd):
             terms.append(self._alignment)
-            if not self._labelled and recipe.training.optimiser == "adamw":
+            if terms[0] is self._recorder and recipe.training.optimiser == "adamw":
                 pace = min(alignment.weight, 1)  # Adam would cancel the weight of a lone term.
         if self._request.control:
             terms.append(self._scaffold)
@@ -114,15 +133,18 @@ class LocalRound:
 
     def _optimiser(self, index: int, pace: float) -> torch.optim.Optimizer:
         settings, scale = self._recipe.training, pace * self._request.learning_rate_scale
+        parts = {"decoder": settings.decoder_learning_rate, "head": settings.head_learning_rate}
         rates = {
-            name: scale
-            * (settings.decoder_learning_rate if "decoder." in name else settings.learning_rate)
+            name: scale * parts.get(name.partition(".")[0], settings.learning_rate)
             for name in self._parameters
         }
         memory = dict(enumerate(self._learnt.optimisers)).get(index, {})
         return make_optimiser(self._parameters, rates, settings, memory)
 
     def _importance(self) -> Array:
+        if self._guessing:
+            guesses = self._data.labels[self._training]
+            return guess_importance(guesses, self._request.briefing.class_mix)
         if self._request.groups is None or not self._labelled:
             return np.ones(len(self._training))
         members = self._groups[self._training].tolist()

@@ -24,6 +24,7 @@ from fedcxr.protocol import (
     Train,
     Trained,
 )
+from fedcxr.randomness import derive_seed
 from fedcxr.records import Array, Tensors
 from fedcxr_site import profile
 from fedcxr_site.data.dataset import NO_LABEL, SiteData, SplitName
@@ -33,7 +34,7 @@ from fedcxr_site.local_round import LocalRound
 from fedcxr_site.runner import Runner
 from fedcxr_site.scoring import score_labels, score_masks
 from fedcxr_site.state import Pending, SiteState
-from fedcxr_site.summaries import gaussian_summary
+from fedcxr_site.summaries import gaussian_summary, nuisance_spread
 
 _STATE_FILE = "state.safetensors"
 _SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -91,6 +92,12 @@ class Participant:
         if not (raw := request.briefing.reference is None):
             features = self._runner.standardised(features)
         summary = gaussian_summary(features, self._labels, patients, self._policy, directions=raw)
+        if summary and raw and self._recipe.nuisance_directions:
+            random = np.random.default_rng(derive_seed(self._recipe.seed, request.site, "nuisance"))
+            kept = np.isin(self._labels, list(summary.classes))
+            rows, pooled = self._training[kept], features[kept]
+            nuisance = nuisance_spread(self._runner, self._data, rows, pooled, self._policy, random)
+            summary = summary.replace(nuisance=nuisance)
         return Described(summary=summary)
 
     def train(self, request: Train) -> Trained:

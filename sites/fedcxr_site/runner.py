@@ -1,6 +1,6 @@
 """The network on this machine's best device. Imports neither Flower nor Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from fedcxr.config.model import Architecture
 from fedcxr.models.network import Network, Outputs
 from fedcxr.records import Array
 from fedcxr_site.data.dataset import Pixels
+
+Change = Callable[[Tensor], Tensor]
 
 
 def best_device() -> torch.device:
@@ -35,17 +37,20 @@ class Runner:
         return torch.from_numpy(pixels[rows]).to(self.device)[:, None] / 255
 
     @torch.no_grad()
-    def outputs(self, images: Pixels, rows: Array) -> Iterator[tuple[Array, Outputs]]:
+    def outputs(
+        self, images: Pixels, rows: Array, change: Change | None = None
+    ) -> Iterator[tuple[Array, Outputs]]:
         """Batches in full precision. Outputs past the length of a batch's rows are filler."""
         self.network.eval()
         for start in range(0, len(rows), self.batch_size):
             some = rows[start : start + self.batch_size]
             # Kernels round differently by batch size, so a short batch is filled up.
-            yield some, self.network(self.tensor(images, np.resize(some, self.batch_size)))
+            batch = self.tensor(images, np.resize(some, self.batch_size))
+            yield some, self.network(change(batch) if change else batch)
 
-    def pooled(self, images: Pixels, rows: Array) -> Array:
+    def pooled(self, images: Pixels, rows: Array, change: Change | None = None) -> Array:
         """(films, features) before standardisation."""
-        batches = self.outputs(images, rows)
+        batches = self.outputs(images, rows, change)
         return np.concatenate([out.pooled[: len(some)].cpu().numpy() for some, out in batches])
 
     def standardised(self, pooled: Array) -> Array:

@@ -1,11 +1,17 @@
 """Feature statistics that keep within a site's policy."""
 
 import numpy as np
+from torch import Tensor
 
-from fedcxr.aggregates import FeatureSummary, MeanEmbedding
+from fedcxr.aggregates import FeatureSummary, MeanEmbedding, Spread
 from fedcxr.config.policy import Policy
-from fedcxr.methods.standardisation import summarise
+from fedcxr.methods.standardisation import spread_of, summarise
 from fedcxr.records import Array
+from fedcxr_site.augmentation import change_exposure, change_pose
+from fedcxr_site.data.dataset import SiteData
+from fedcxr_site.runner import Runner
+
+_NUISANCE_FILMS = 256
 
 
 def gaussian_summary(
@@ -22,6 +28,25 @@ def gaussian_summary(
     kept = np.isin(labels, large)
     rank = policy.directions_allowed(len(np.unique(patients[kept]))) if directions else 0
     return summarise(features[kept], labels[kept], patients[kept], rank)
+
+
+def nuisance_spread(
+    runner: Runner,
+    data: SiteData,
+    rows: Array,
+    pooled: Array,
+    policy: Policy,
+    random: np.random.Generator,
+) -> Spread:
+    """How the `pooled` features of `rows` move under augmentation, which changes no diagnosis."""
+    one_each = np.unique(data.patients[rows], return_index=True)[1]
+    chosen = random.permutation(one_each)[: max(_NUISANCE_FILMS, policy.min_patients)]
+
+    def augment(images: Tensor) -> Tensor:
+        return change_exposure(change_pose(images, 1, random), 1, random)
+
+    moved = runner.pooled(data.images, rows[chosen], augment).astype(np.float64) - pooled[chosen]
+    return spread_of(moved - moved.mean(0), chosen, policy.directions_allowed(len(chosen)))
 
 
 def mean_embeddings(embedded: Array, labels: Array, patients: Array) -> dict[int, MeanEmbedding]:
