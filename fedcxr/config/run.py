@@ -71,7 +71,7 @@ class Recipe(Settings):
 
     task: Task
     model: Architecture = Architecture()
-    rounds: int = Field(default=3, ge=0)
+    rounds: int = Field(default=2, ge=0)
     seed: int = 0
     split: Split = Split()
     warm_start: bool = True

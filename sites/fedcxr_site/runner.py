@@ -27,8 +27,8 @@ class Runner:
         self.network.encoder.to(memory_format=torch.channels_last)
         self.network.to(self.device)
         self.mixed_precision = self.device.type == "cuda"
-        # On a CPU, a small batch keeps its feature maps in the processor's cache.
-        self.batch_size = 64 if self.device.type == "cuda" else 8
+        # Below 16 films, torch falls back to slower convolutions on a CPU.
+        self.batch_size = 64 if self.device.type == "cuda" else 16
         if self.device.type == "cuda":
             torch.backends.cudnn.deterministic = True
 
