@@ -60,7 +60,7 @@ def make_batches(
 
 def _stand_ins(rows: Array, data: SiteData, recipe: Recipe, random: np.random.Generator) -> Array:
     """`rows`, with some diseased films replaced by healthy ones that are to be painted."""
-    if (opacities := recipe.opacities) is None:
+    if (opacities := recipe.opacities) is None or not opacities.share:
         return rows
     healthy, diseased = map(recipe.task.classes.index, (opacities.healthy, opacities.diseased))
     canvases = np.flatnonzero((data.labels == healthy) & (data.splits == "train"))

@@ -1,0 +1,90 @@
+"""The installed command, on real Ray."""
+
+import ipaddress
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from fedcxr.experiments.ray_cluster import ray_cluster
+from tests.runs import digest, profiles
+
+LONG = {"rounds": 12, "aggregation.method": "scaffold"}
+
+
+@pytest.fixture
+def start(config, tmp_path):
+    path, started = tmp_path / "config.yaml", []
+    path.write_text(yaml.safe_dump(config))
+
+    def launch(workers, *options):
+        settings = [f"--set={key}={value}" for key, value in LONG.items()]
+        command = [Path(sys.executable).with_name("fedcxr"), "simulate", path, *settings, *options]
+        command += ["--out", tmp_path / "ray", f"--set=simulation.workers={workers}"]
+        started.append(psutil.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def children_at(process, words):
+    for line in process.stderr:
+        if words in line:
+            return process.children(recursive=True)
+    pytest.fail(f"the run ended before {words!r}")
+
+
+def assert_all_end(processes):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 60
+    while any(map(alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not [process for process in processes if alive(process)]
+
+
+def test_neither_workers_nor_kills_nor_ctrl_c_change_the_result(start, simulate, tmp_path):
+    killed = start(2)
+    family = children_at(killed, "round 2 of")
+    for process in (killed, *family):
+        for connection in process.net_connections("inet"):
+            for host, _ in filter(None, (connection.laddr, connection.raddr)):
+                assert ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback, process
+    killed.kill()
+    assert_all_end(family)
+
+    interrupted = start(3, "--resume")
+    family = children_at(interrupted, "round 6 of")
+    os.killpg(interrupted.pid, signal.SIGINT)
+    assert "Traceback" not in interrupted.communicate()[1]
+    assert interrupted.returncode == 130
+    assert_all_end(family)
+
+    assert start(1, "--resume").wait() == 0
+    alone = simulate(LONG)
+    assert digest(tmp_path / "ray") == digest(alone)
+    assert profiles(tmp_path / "ray") == profiles(alone)
+
+
+def test_an_existing_cluster_is_joined_and_left_running(start, simulate, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    with ray_cluster(None, 1):
+        import ray
+
+        run = start(2, "--ray-address", ray.get_runtime_context().gcs_address)
+        assert children_at(run, "round 2 of") == []
+        assert run.wait() == 0
+        assert ray.get(ray.remote(lambda: 7).remote()) == 7
+    assert digest(tmp_path / "ray") == digest(simulate(LONG))
