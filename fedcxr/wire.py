@@ -20,6 +20,12 @@ def pack(record: Record) -> RecordDict:
     return RecordDict({"fedcxr": ArrayRecord({type(record).__name__: array})})
 
 
+def size(content: RecordDict) -> int:
+    return sum(
+        len(array.data) for held in content.array_records.values() for array in held.values()
+    )
+
+
 def unpack(content: RecordDict) -> Record:
     try:
         ((name, array),) = content.array_records["fedcxr"].items()

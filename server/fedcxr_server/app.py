@@ -7,14 +7,15 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedcxr_server.federation import Federation, Observer
+from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
 
 
-def server_app(folder: RunFolder, observe: Observer) -> ServerApp:
+def server_app(folder: RunFolder, observe: Observer, roster: Roster | None = None) -> ServerApp:
     app = ServerApp()
 
     @app.main()
     def run(grid: Grid, context: Context) -> None:
-        Federation(grid, folder, observe).run()
+        Federation(grid, folder, observe, roster).run()
 
     return app

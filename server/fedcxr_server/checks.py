@@ -40,6 +40,8 @@ def check_reply(reply: Reply, request: Record, start: Start) -> None:
                 raise BadReply(f"sent a negative {path}.variance")
         if isinstance(part, FeatureSummary | Joined) and not part.classes.keys() <= known:
             raise BadReply("described a class that the task does not have")
+    if isinstance(reply, Joined) and UNLABELLED in reply.classes:
+        raise BadReply("counted a class that the task does not have")
     if isinstance(reply, Joined) and "train" not in reply.splits:
         raise BadReply("has too few training patients for its policy")
     trains = isinstance(request, Train) and request.learning_rate_scale > 0

@@ -1,74 +1,132 @@
 """A run from start to finish: join, warm start, rounds, finish. It resumes at any of them."""
 
-from collections.abc import Callable
-from functools import partial
+import logging
+import math
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 import numpy as np
 
 from fedcxr.aggregates import FeatureSummary
 from fedcxr.bundle import Bundle
-from fedcxr.methods.standardisation import pool
+from fedcxr.config.run import Config
+from fedcxr.errors import FedcxrError
+from fedcxr.methods.standardisation import Reference, pool
 from fedcxr.methods.warm_start import warm_start
-from fedcxr.protocol import Describe, Finish, Join, Train
+from fedcxr.protocol import Describe, Finish, Finished, Join, Joined, Reply, Request, Train
 from fedcxr.records import Tensors
 from fedcxr_server import census, rounds
-from fedcxr_server.checks import check_reply
-from fedcxr_server.link import Grid, Link, SitesFailed
+from fedcxr_server.checks import BadReply, check_reply
+from fedcxr_server.link import Grid, Link, Wait
+from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
-from fedcxr_server.state import RoundLog, ServerState
+from fedcxr_server.state import Candidate, Ending, RoundLog, ServerState
 from fedcxr_server.summary import summarise_run
+
+logger = logging.getLogger(__name__)
 
 Observer = Callable[[str, ServerState], None]
 """Told the name of each phase as it begins: joining, warm start, training, finishing, done."""
 
+PHASES = ("joining", "warm start", "training", "finishing", "done")
+
 
 class Federation:
-    def __init__(self, grid: Grid, folder: RunFolder, observe: Observer) -> None:
-        self._folder, self._config, self._observe = folder, folder.config, observe
-        self._start, self._state = folder.start(), folder.state()
-        self._link = Link(grid, partial(check_reply, start=self._start))
+    def __init__(
+        self, grid: Grid, folder: RunFolder, observe: Observer, roster: Roster | None = None
+    ) -> None:
+        self._folder, self._observe = folder, observe
+        self._roster = roster or Roster(folder.config.sites)
+        self._start, self._state, self._ending = folder.start(), folder.state(), folder.ending()
+        self._link = Link(grid, self._roster, self._invitation, self._accept)
+
+    @property
+    def _config(self) -> Config:
+        """The run's settings, without the sites that have yet to join."""
+        config = self._folder.config
+        sites = {name: site for name, site in config.sites.items() if name in self._state.joined}
+        return config.model_copy(update={"sites": sites})
 
     def run(self) -> None:
         self._observe("joining", self._state)
-        self._join()
+        # A hospital that has finished may have left, and any other is rejoined on demand.
+        if self._ending is None or self._roster.patience is None:
+            self._join()
         if not self._state.log:
             self._observe("warm start", self._state)
             self._warm_start()
         while not self._state.training_is_over:
             self._observe("training", self._state)
+            self._admit_latecomers()
             self._round()
         self._observe("finishing", self._state)
         self._finish()
         self._observe("done", self._state)
 
-    def _join(self) -> None:
-        config, state = self._config, self._state
-        common: dict[str, Any] = {"recipe": config.recipe(), "weights": self._start.weights}
-        joined = self._link.ask(
-            {
-                name: Join(run=state.run, site=name, labels=site.labels, **common)
-                for name, site in config.sites.items()
-            }
+    def _wait(self, asked: Sized, *, gathering: bool = False) -> Wait:
+        """People start the hospitals by hand, so when `gathering` silence means nothing."""
+        patience = self._roster.patience
+        if patience is None:
+            return Wait(len(asked))
+        if gathering:
+            return Wait(patience.needed(len(asked)), patience.join_deadline)
+        return Wait(patience.needed(len(asked)), patience.round_deadline, patience.silence_deadline)
+
+    def _invitation(self, site: str) -> Join:
+        config = self._folder.config
+        return Join(
+            run=self._state.run,
+            site=site,
+            labels=config.sites[site].labels,
+            recipe=config.recipe(),
+            weights=self._start.weights,
         )
-        if changed := [
-            site
-            for site, was in state.joined.items()
-            if joined[site].fingerprint != was.fingerprint
-        ]:
-            reason = "has other data than when the run began; put it back, or start a new run"
-            raise SitesFailed(dict.fromkeys(changed, reason))
-        if not state.joined:
+
+    def _accept(self, site: str, reply: Reply, request: Request[Any]) -> None:
+        check_reply(reply, request, self._start)
+        joined = self._state.joined
+        if isinstance(reply, Joined) and site in joined:
+            if reply.fingerprint != joined[site].fingerprint:
+                raise BadReply(
+                    "has other data than when the run began; put it back, or start a new run"
+                )
+        elif isinstance(reply, Joined) and joined:
+            logger.info("Site %s has joined late.", site)
+            self._save(self._state.replace(joined=dict(sorted((joined | {site: reply}).items()))))
+        elif isinstance(reply, Finished) and self._ending:
+            self._end(self._ending.replace(finished=self._ending.finished | {site: reply}))
+
+    def _join(self) -> None:
+        config = self._folder.config
+        wait = self._wait(config.sites, gathering=True)
+        if self._state.joined and (patience := self._roster.patience):
+            wait = Wait(wait.needed, wait.deadline, patience.silence_deadline)
+        joined, _ = self._link.ask({site: self._invitation(site) for site in config.sites}, wait)
+        if not self._state.joined:
             briefing, groups = census.brief(config, joined), census.initial_groups(config, joined)
-            self._save(state.replace(joined=joined, briefing=briefing, groups=groups))
+            self._save(self._state.replace(joined=joined, briefing=briefing, groups=groups))
+
+    def _admit_latecomers(self) -> None:
+        absent = self._folder.config.sites.keys() - self._state.joined.keys()
+        if late := sorted(filter(self._roster.is_up, absent)):
+            wait = self._wait(late)
+            invitations = {site: self._invitation(site) for site in late}
+            self._link.ask(invitations, Wait(0, wait.deadline, wait.silence))
 
     def _warm_start(self) -> None:
         config, state, start = self._config, self._state, self._start
         assert state.briefing is not None
         weights, briefing = {name: start.weights[name] for name in start.shared}, state.briefing
         if config.warm_start or config.site_standardisation:
+            summaries = self._describe(0, {})
+            if lacking := self._undescribed(summaries):
+                raise FedcxrError(
+                    f"No site released feature statistics of {lacking[0]!r}: each has too few "
+                    "such patients, or its policy withholds them. To train without any, start a "
+                    "new run with `warm_start: false` and `site_standardisation: false`."
+                )
             fit = warm_start(
-                self._describe(0, {}),
+                summaries,
                 len(config.task.classes),
                 config.shrinkage,
                 per_site=config.site_standardisation,
@@ -84,51 +142,86 @@ class Federation:
         self._save(state.replace(weights=weights, briefing=briefing, control=control, log=log))
 
     def _round(self) -> None:
-        state = self._state
+        config, state = self._config, self._state
         requests = {
             site: Train(
                 **self._step(site, state.round, state.weights),
                 best_round=state.best.round if state.best else 0,
-                learning_rate_scale=rounds.next_scale(state, self._config),
+                learning_rate_scale=rounds.next_scale(state, config),
                 control=state.control,
                 groups=state.groups,
                 embeddings=state.embeddings,
                 summaries=state.summaries,
             )
-            for site in rounds.trainers(state, self._config)
+            for site in rounds.trainers(state, config)
         }
-        self._save(rounds.advance(state, self._link.ask(requests), self._config, self._start))
+        replies, absent = self._link.ask(requests, self._wait(requests))
+        after = rounds.advance(state, replies, config, self._start)
+        if after.round > state.round:
+            unjoined = sorted(self._folder.config.sites.keys() - state.joined.keys())
+            absent |= dict.fromkeys(unjoined, "has not joined")
+            after = after.replace(log=(*after.log[:-1], after.log[-1].replace(absent=absent)))
+        self._save(after)
 
     def _finish(self) -> None:
-        config, state = self._config, self._state
-        assert state.briefing is not None
-        chosen = rounds.choose(state, config)
-        reference = state.briefing.reference if config.site_standardisation else None
-        if chosen.round > 0 and config.site_standardisation:
-            summaries = self._describe(chosen.round, chosen.weights)
-            reference = pool(summaries, len(config.task.classes))
-        finished = self._link.ask(
-            {
-                site: Finish(**self._step(site, chosen.round, chosen.weights), reference=reference)
-                for site in config.sites
-            }
-        )
+        chosen, sites = rounds.choose(self._state, self._config), self._folder.config.sites
+        ending = self._end(self._ending or Ending(reference=self._final_reference(chosen)))
+        requests = {
+            site: Finish(
+                **self._step(site, chosen.round, chosen.weights), reference=ending.reference
+            )
+            for site in sites
+            if site not in ending.finished
+        }
+        if self._folder.summary() is None:
+            wait = self._wait(sites)
+            needed = wait.needed - len(ending.finished)
+            self._link.ask(requests, Wait(needed, wait.deadline, wait.silence))
+            self._publish(chosen)
+            return
+        try:  # The run was started again for the sites that missed its end.
+            deadline = self._wait(sites, gathering=True).deadline
+            self._link.ask(requests, Wait(len(requests), deadline, math.inf))
+        finally:
+            self._publish(chosen)
+
+    def _final_reference(self, chosen: Candidate) -> Reference | None:
+        config, briefing = self._config, self._state.briefing
+        assert briefing is not None
+        if not config.site_standardisation:
+            return None
+        if chosen.round == 0:
+            return briefing.reference
+        summaries = self._describe(chosen.round, chosen.weights)
+        if self._undescribed(summaries):
+            logger.warning("Some class was not described; new sites get the warm start's frame.")
+            return briefing.reference
+        return pool(summaries, len(config.task.classes))
+
+    def _publish(self, chosen: Candidate) -> None:
+        config, state, ending = self._config, self._state, self._ending
+        assert state.briefing is not None and ending is not None
         weights = self._start.weights | chosen.weights
-        bundle = Bundle.of(config.recipe(), weights, state.briefing.class_mix, reference)
-        self._folder.finish(bundle, summarise_run(config, state, chosen, finished))
+        bundle = Bundle.of(config.recipe(), weights, state.briefing.class_mix, ending.reference)
+        unfinished = sorted(self._folder.config.sites.keys() - ending.finished.keys())
+        finished = dict.fromkeys(unfinished, Finished(test=None, dice=None)) | ending.finished
+        summary = summarise_run(config, state, chosen, dict(sorted(finished.items())))
+        self._folder.finish(bundle, summary | {"unfinished_sites": unfinished})
 
     def _describe(self, after_round: int, weights: Tensors) -> list[FeatureSummary]:
-        replies = self._link.ask(
-            {
-                site: Describe(**self._step(site, after_round, weights))
-                for site in self._config.labelled_sites
-            }
-        )
-        summaries = [reply.summary for reply in replies.values() if reply.summary]
-        census.require_every_class(
-            self._config, (label for held in summaries for label in held.classes)
-        )
-        return summaries
+        requests = {
+            site: Describe(**self._step(site, after_round, weights))
+            for site in self._config.labelled_sites
+        }
+        replies, _ = self._link.ask(requests, self._wait(requests))
+        if withheld := [site for site, reply in replies.items() if not reply.summary]:
+            logger.warning("No feature statistics from %s.", ", ".join(withheld))
+        return [reply.summary for reply in replies.values() if reply.summary]
+
+    def _undescribed(self, summaries: Iterable[FeatureSummary]) -> list[str]:
+        described = {label for summary in summaries for label in summary.classes}
+        classes = self._folder.config.task.classes
+        return [name for label, name in enumerate(classes) if label not in described]
 
     def _step(self, site: str, after_round: int, weights: Tensors) -> dict[str, Any]:
         return {
@@ -143,3 +236,11 @@ class Federation:
     def _save(self, state: ServerState) -> None:
         self._folder.save(state)
         self._state = state
+
+    def _end(self, ending: Ending) -> Ending:
+        """A site is told that it may leave only once its scores are on disk."""
+        self._folder.save_ending(ending)
+        self._ending = ending
+        for site in ending.finished:
+            self._roster.sites[site].finished = True
+        return ending

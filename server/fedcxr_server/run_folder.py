@@ -15,13 +15,13 @@ from fedcxr.config.run import Config
 from fedcxr.errors import FedcxrError
 from fedcxr.files import write_atomically
 from fedcxr.records import walk
-from fedcxr_server.state import ServerState, Start
+from fedcxr_server.state import Ending, ServerState, Start
 
 CONFIG_FILE = "config.yaml"
 SUMMARY_FILE = "summary.json"
 _LOCK_FILE = ".lock"
 # These do not change the result, so they may differ on resuming.
-_FREE_SETTINGS = ("simulation.workers",)
+_FREE_SETTINGS = ("simulation.workers", "federation.")
 
 
 class RunFolder:
@@ -29,10 +29,11 @@ class RunFolder:
         self.path, self.config = path, config
         self._start_file = path / "checkpoint" / "start.safetensors"
         self._state_file = path / "checkpoint" / "server.safetensors"
+        self._ending_file = path / "checkpoint" / "ending.safetensors"
 
     @property
     def has_begun(self) -> bool:
-        """Whether all sites have joined. Until then there is nothing to lose."""
+        """Whether the sites have joined. Until then there is nothing to lose."""
         return self._state_file.exists()
 
     def start(self) -> Start:
@@ -54,6 +55,12 @@ class RunFolder:
         lines = "".join(f"{line.model_dump_json()}\n" for line in state.log)
         write_atomically(self.path / "rounds.jsonl", lines)
 
+    def ending(self) -> Ending | None:
+        return Ending.load(self._ending_file) if self._ending_file.exists() else None
+
+    def save_ending(self, ending: Ending) -> None:
+        ending.save(self._ending_file)
+
     def finish(self, bundle: Bundle, summary: dict[str, Any]) -> None:
         self.save(self.state())  # A crash may have left rounds.jsonl behind the checkpoint.
         bundle.save(self.path)
@@ -66,9 +73,14 @@ class RunFolder:
 
 
 @contextmanager
-def open_run(path: Path, config: Config, *, resume: bool) -> Iterator[RunFolder]:
-    """Hold a new run's folder, or with `resume` that of a run with the same settings."""
+def open_run(path: Path, config: Config, *, resume: bool | None) -> Iterator[RunFolder]:
+    """Hold a new run's folder, or with `resume` that of a run with the same settings.
+
+    If `resume` is None, do whichever the folder calls for.
+    """
     folder = RunFolder(path, config)
+    if resume is None:
+        resume = folder.has_begun
     # A run that failed before every site joined holds no result, and may be tried again.
     failed_at_once = (path / _LOCK_FILE).exists() and not folder.has_begun and not folder.summary()
     if path.exists() and any(path.iterdir()) and not failed_at_once:
@@ -90,8 +102,9 @@ def open_run(path: Path, config: Config, *, resume: bool) -> Iterator[RunFolder]
     try:
         if folder.has_begun:
             _refuse_changes(load_config(path / CONFIG_FILE), config)
-        else:
-            write_atomically(path / CONFIG_FILE, dump_config(config))
+        write_atomically(path / CONFIG_FILE, dump_config(config))
+        for draft in path.glob("checkpoint/.*"):  # left by a process that was killed mid-write
+            draft.unlink()
         yield folder
     finally:
         lock.release()
@@ -109,7 +122,7 @@ def _refuse_changes(began: Config, now: Config) -> None:
     changes = [
         f"`{key}` was {old.get(key)!r} and is now {new.get(key)!r}"
         for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key) and key not in _FREE_SETTINGS
+        if old.get(key) != new.get(key) and not key.startswith(_FREE_SETTINGS)
     ]
     if changes:
         raise FedcxrError(

@@ -6,7 +6,8 @@ from fedcxr.aggregates import FeatureSummary, MeanEmbedding, Scores
 from fedcxr.bundle import Stored
 from fedcxr.methods.aggregation import ServerMoments
 from fedcxr.methods.dro import GroupWeights
-from fedcxr.protocol import Briefing, Joined
+from fedcxr.methods.standardisation import Reference
+from fedcxr.protocol import Briefing, Finished, Joined
 from fedcxr.records import Record, Tensors
 
 
@@ -29,6 +30,7 @@ class RoundLog(Record):
 
     round: int
     contributors: tuple[str, ...] = ()
+    absent: dict[str, str] = Field(default_factory=dict)  # site -> why it is not one of them
     learning_rate: float | None = None
     training_loss: dict[str, float] = Field(default_factory=dict)
     alignment_loss: dict[str, float] = Field(default_factory=dict)
@@ -36,6 +38,13 @@ class RoundLog(Record):
     site_seconds: dict[str, float] = Field(default_factory=dict)
     # Sites score a round's model when they receive it, so this is filled in a round later.
     validation: dict[str, Scores] = Field(default_factory=dict)
+
+
+class Ending(Stored):
+    """Fixed once the model is chosen, so that a site can finish long after the others."""
+
+    reference: Reference | None
+    finished: dict[str, Finished] = Field(default_factory=dict)
 
 
 class ServerState(Stored):

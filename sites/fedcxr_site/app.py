@@ -3,16 +3,23 @@
 import fedcxr.offline  # noqa: F401
 
 # isort: split
+from typing import Protocol
+
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedcxr.protocol import Failure, Reply
-from fedcxr.records import UnreadableRecord
+from fedcxr.records import Record, UnreadableRecord
 from fedcxr.wire import pack, unpack
-from fedcxr_site.site import Site
 
 
-def client_app(site: Site) -> ClientApp:
+class Answerer(Protocol):
+    """A Site, or something that watches one."""
+
+    def answer(self, request: Record) -> Reply: ...
+
+
+def client_app(site: Answerer) -> ClientApp:
     app = ClientApp()
 
     @app.train()

@@ -1,21 +1,17 @@
 """The one way out of a site: its policy first, then the audit log."""
 
-import hashlib
-import json
-import os
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
-from fedcxr.aggregates import Aggregate, Spread
+from fedcxr.aggregates import Aggregate, FeatureMean, MeanEmbedding, Spread
 from fedcxr.config.policy import Policy
 from fedcxr.errors import FedcxrError
 from fedcxr.protocol import Reply
 from fedcxr.records import Record, walk
+from fedcxr_site.audit import log_release
+from fedcxr_site.releases import Releases
 
-AUDIT_FILE = "audit.jsonl"
+_FEATURE_STATISTICS = (FeatureMean, MeanEmbedding, Spread)
 
 SomeReply = TypeVar("SomeReply", bound=Reply)
 
@@ -25,29 +21,15 @@ class PolicyError(FedcxrError):
 
 
 class Gate:
-    def __init__(self, policy: Policy, folder: Path) -> None:
-        self.policy = policy
-        self._log = folder / AUDIT_FILE
+    def __init__(self, policy: Policy, folder: Path, releases: Releases | None = None) -> None:
+        self.policy, self._folder, self._releases = policy, folder, releases
 
     def release(self, reply: SomeReply, run: str, after_round: int) -> SomeReply:
         """`reply` less each aggregate that the policy forbids. Nothing leaves unlogged."""
         released: SomeReply = self._screen(reply)
-        parts = list(walk(released))
-        entry = {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "run": run,
-            "after_round": after_round,
-            "kind": type(released).__name__,
-            "patients": {
-                path: part.patients for path, part in parts if isinstance(part, Aggregate)
-            },
-            "shapes": {path: part.shape for path, part in parts if isinstance(part, np.ndarray)},
-            "sha256": hashlib.sha256(released.to_bytes()).hexdigest(),
-        }
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        with self._log.open("a", encoding="utf-8") as log:
-            print(json.dumps(entry), file=log, flush=True)
-            os.fsync(log.fileno())
+        if self._releases and any(isinstance(p, _FEATURE_STATISTICS) for _, p in walk(released)):
+            self._releases.record()
+        log_release(self._folder, released, run, after_round)
         return released
 
     def _screen(self, value: Any) -> Any:
@@ -64,6 +46,8 @@ class Gate:
         """An aggregate goes whole or not at all: a part could be had by subtraction."""
         for _, part in walk(aggregate):
             if isinstance(part, Aggregate) and part.patients < self.policy.min_patients:
+                return False
+            if isinstance(part, _FEATURE_STATISTICS) and not self.policy.feature_statistics:
                 return False
             if isinstance(part, Spread) and (
                 len(part.directions) > self.policy.directions_allowed(part.patients)

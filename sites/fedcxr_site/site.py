@@ -1,21 +1,28 @@
 """A hospital, as the server meets it: a request in, a screened reply out."""
 
+import logging
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from fedcxr.bundle import profile_path
-from fedcxr.config.data import DataSource
+from fedcxr.config.data import DataSource, LabelUse
 from fedcxr.config.policy import Policy
 from fedcxr.errors import DataError, FedcxrError
 from fedcxr.protocol import Describe, Failure, FailureKind, Finish, Join, Reply, Step, Train
 from fedcxr.records import Record
+from fedcxr_site.data.dataset import SiteData
 from fedcxr_site.data.loading import load_site_data
 from fedcxr_site.gate import Gate, PolicyError
 from fedcxr_site.participant import Participant, StateError
+from fedcxr_site.releases import Releases, training_cohorts
 
+logger = logging.getLogger(__name__)
+
+_LABEL_USES: tuple[LabelUse, ...] = ("none", "evaluate-only", "train")  # from least to most
 _FAILURE_KINDS: dict[type[Exception], FailureKind] = {
     DataError: "data",
     PolicyError: "policy",
@@ -27,6 +34,8 @@ class Site:
     """Keeps its data loaded between requests, and its state and audit log in `folder`.
 
     Its profile goes to the run folder `results`. Why a request failed is told to `report` alone.
+    `labels` is the most that a run may do with them. A site that serves `many_runs` gives each a
+    folder in `results`, for its state, model and profile, and remembers what they all released.
     """
 
     def __init__(
@@ -38,8 +47,11 @@ class Site:
         results: Path,
         threads: int,
         report: Callable[[str], None],
+        labels: LabelUse = "train",
+        many_runs: bool = False,
     ) -> None:
-        self._source, self._gate = source, Gate(policy, folder)
+        self._source, self._policy, self._gate = source, policy, Gate(policy, folder)
+        self._labels, self._many_runs = labels, many_runs
         self._folder, self._results = folder, results
         self._threads, self._report = threads, report
         self._participant: Participant | None = None
@@ -49,7 +61,8 @@ class Site:
         try:
             torch.set_num_threads(self._threads)
             if isinstance(request, Join):
-                return self._gate.release(self._join(request), request.run, 0)
+                joined = self._join(request)
+                return self._gate.release(joined, request.run, 0)
             if not isinstance(request, Step):
                 raise TypeError(f"{type(request).__name__} is not a request")
             if self._participant is None or self._participant.run != request.run:
@@ -67,6 +80,11 @@ class Site:
 
     def _join(self, request: Join) -> Reply:
         self._participant = None
+        if _LABEL_USES.index(request.labels) > _LABEL_USES.index(self._labels):
+            raise PolicyError(
+                f"The run asks for `labels: {request.labels}`, and this site allows "
+                f"`labels: {self._labels}`. Ask the coordinator to change the run, or allow it."
+            )
         recipe = request.recipe
         data = load_site_data(
             self._source,
@@ -78,8 +96,33 @@ class Site:
             threads=self._threads,
             masks=recipe.model.segmentation,
         )
-        self._participant = Participant(request, data, self._gate.policy, self._folder)
+        self._gate = self._gate_for(request, data)
+        folder = self._results / request.run if self._many_runs else self._folder
+        data = self._without_forbidden_columns(request, data)
+        self._participant = Participant(request, data, self._gate.policy, folder)
         return self._participant.joined()
+
+    def _without_forbidden_columns(self, request: Join, data: SiteData) -> SiteData:
+        """The site still takes part; its films count as having no value in those columns."""
+        columns = {k: v for k, v in data.columns.items() if self._policy.allows_groups_by(k)}
+        for name in request.recipe.dro.groups if request.recipe.dro else ():
+            if name in data.columns.keys() - columns.keys():
+                logger.warning("Withholding groups by %s: not in `policy.group_columns`.", name)
+        return replace(data, columns=columns)
+
+    def _gate_for(self, request: Join, data: SiteData) -> Gate:
+        policy = self._policy
+        if not (self._many_runs and policy.feature_statistics):
+            return Gate(policy, self._folder)
+        releases = Releases(self._folder, request.recipe.model.encoder, training_cohorts(data))
+        if (changed := releases.smallest_change()) and changed < policy.min_patients:
+            logger.warning(
+                "Withholding feature statistics from this run: only %d patients have changed since "
+                "an earlier release, and the difference would describe them.",
+                changed,
+            )
+            policy = policy.model_copy(update={"feature_statistics": False})
+        return Gate(policy, self._folder, releases)
 
     def _step(self, participant: Participant, request: Record) -> Reply:
         if isinstance(request, Describe):
@@ -87,6 +130,9 @@ class Site:
         if isinstance(request, Train):
             return participant.train(request)
         assert isinstance(request, Finish)
-        reply, _, profile = participant.finish(request)
-        profile.save(profile_path(self._results, request.site))
+        reply, bundle, profile = participant.finish(request)
+        results = self._results / request.run if self._many_runs else self._results
+        profile.save(profile_path(results, request.site))
+        if self._many_runs:
+            bundle.save(results)
         return reply
