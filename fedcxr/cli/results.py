@@ -39,7 +39,9 @@ def _notes(summary: dict[str, Any]) -> Iterator[str]:
             yield f"Left out at {name}: {counts}."
         if stated := site["stated_prevalence"]:
             yield f"{name} trained on no labels, and rests on a prevalence of {in_words(stated)}."
-        if site["labels"] != "none" and (site["test"] or {}).get("auroc") is None:
+        if name in summary.get("unfinished_sites", ()):
+            yield f"{name} missed the end of the run, and has no test scores yet."
+        elif site["labels"] != "none" and (site["test"] or {}).get("auroc") is None:
             yield f"{name} has too few test patients of some class for an AUROC."
     for label, name in summary["single_site_classes"].items():
         yield f"{label} comes from {name} only, so it cannot be told from that site's scanner."

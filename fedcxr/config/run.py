@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from fedcxr.config.base import Settings
 from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.federation import Patience
 from fedcxr.config.methods import (
     Aggregation,
     Alignment,
@@ -107,6 +108,7 @@ class Config(Recipe):
     sites: dict[Name, Site] = Field(min_length=1)
     policy: Policy = Policy()
     simulation: Simulation = Simulation()
+    federation: Patience = Patience()
 
     @field_validator("sites", mode="before")
     @classmethod
@@ -122,6 +124,8 @@ class Config(Recipe):
             raise ValueError("no site has labels to train on; give at least one `labels: train`")
         if self.rounds == 0 and not self.warm_start:
             raise ValueError("`rounds: 0` with `warm_start: false` fits nothing; change either")
+        if (quorum := self.federation.quorum) != "all" and quorum > len(self.sites):
+            raise ValueError(f"`federation.quorum` is {quorum}, more than there are sites")
         for name, site in self.sites.items():
             try:
                 if isinstance(site.prevalence, dict):

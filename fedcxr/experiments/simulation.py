@@ -14,6 +14,7 @@ from fedcxr.machine import cores
 from fedcxr_server.app import server_app
 from fedcxr_server.federation import Observer
 from fedcxr_server.link import SitesFailed
+from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
 
 _MAX_WORKERS = 8  # Each holds its own copy of torch.
@@ -72,11 +73,13 @@ def open_grid(folder: RunFolder, ray_address: str | None) -> Iterator[SimulatedG
             yield grid
 
 
-def run_simulation(folder: RunFolder, observe: Observer, ray_address: str | None) -> dict[str, Any]:
+def run_simulation(
+    folder: RunFolder, observe: Observer, ray_address: str | None, roster: Roster | None = None
+) -> dict[str, Any]:
     """`folder.config` must have been through `fit_to_machine`. Returns the run's summary."""
     with open_grid(folder, ray_address) as grid:
         try:
-            grid.serve(server_app(folder, observe))
+            grid.serve(server_app(folder, observe, roster))
         except SitesFailed as failure:
             lines = (
                 f"Site {site} {reason}. {grid.causes.get(site, '')}".strip()
