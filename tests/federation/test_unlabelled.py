@@ -30,7 +30,7 @@ def test_labels_that_only_evaluate_touch_nothing_else(simulate, tables, tmp_path
 def test_adapting_afterwards_equals_having_taken_part_in_silence(simulate, tables, tmp_path, extra):
     table = save_table(read_table(tables["west"]).assign(split="train"), tmp_path / "west.csv")
     west = {"data": table, "labels": "none", "prevalence": {"opacity": "20%"}}
-    run = simulate(extra | {"sites.west": west, "self_training": None})
+    run = simulate(extra | {"sites.west": west, "self_training": None, "split.validation": 0})
     arguments = ["adapt", str(run.path), table, "--site", "new", "--prevalence", "opacity=0.2"]
     assert main(arguments) == 0
     inside, outside = (fedcxr.predict(run, table, site=site) for site in ("west", "new"))
