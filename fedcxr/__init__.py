@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from fedcxr.api.adapt import adapt
     from fedcxr.api.check import check
     from fedcxr.api.predict import predict
+    from fedcxr.api.provision import provision
     from fedcxr.api.simulate import simulate
 
-__all__ = ["FedcxrError", "adapt", "check", "predict", "simulate"]
+__all__ = ["FedcxrError", "adapt", "check", "predict", "provision", "simulate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from fedcxr.errors import ConfigError
 from fedcxr.machine import decoding_threads
 from fedcxr_site.data.report import DataReport, describe
 from fedcxr_site.data.survey import survey
+from fedcxr_site.deployment.kit import SiteKit
 
 
 def check(
@@ -34,6 +35,15 @@ def check(
     threads = decoding_threads()
     found = survey(source, classes=classes, labels=labels, size=size, threads=threads)
     return describe(found, split or Split(), seed)
+
+
+def check_kit(kit: str | Path, data: str | Path | None = None, **settings: Any) -> DataReport:
+    """`check` a hospital's data as its kit reads it, for the task that the kit was made for."""
+    site = SiteKit(Path(kit), Path(data) if data else None)
+    site.require_data()
+    task = site.invitation
+    given: dict[str, Any] = {"classes": task.classes, "labels": site.settings.labels, **settings}
+    return check(site.settings, size=task.image_size, split=task.split, seed=task.seed, **given)
 
 
 def check_config(path: str | Path, *, site: str | None = None) -> dict[str, DataReport]:

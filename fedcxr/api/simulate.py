@@ -29,6 +29,8 @@ def simulate(
     resume: bool = False,
     ray_address: str | None = None,
     progress: bool = False,
+    metrics_port: int | None = None,
+    metrics_host: str = "127.0.0.1",
 ) -> Run:
     """Train on Ray and write the run to `out`, by default a new folder under `runs/`.
 
@@ -48,12 +50,18 @@ def simulate(
     settings = load_config(config, overrides)
 
     from fedcxr.api.progress import progress_bar
+    from fedcxr.deployment.exporter import exporting
     from fedcxr.experiments.simulation import fit_to_machine, require_data, run_simulation
+    from fedcxr_server.monitor import Monitor
+    from fedcxr_server.roster import Roster
     from fedcxr_server.run_folder import open_run
 
     require_data(settings)
     with open_run(path, fit_to_machine(settings), resume=resume) as folder:
         if (summary := folder.summary()) is None:
             with progress_bar(settings.rounds, shown=progress) as observe:
-                summary = run_simulation(folder, observe, ray_address)
+                roster = Roster(settings.sites)
+                monitor = Monitor(folder, roster, observe)
+                with exporting(monitor.collect, metrics_port, metrics_host):
+                    summary = run_simulation(folder, monitor.observe, ray_address, roster)
     return Run(path, summary)

@@ -5,10 +5,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from fedcxr.cli import adapt, check, predict, simulate
+from fedcxr.cli import adapt, check, predict, provision, server, simulate, site
 from fedcxr.errors import FedcxrError
 
-COMMANDS = (simulate, check, predict, adapt)
+COMMANDS = (simulate, check, predict, adapt, provision, server, site)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for command in COMMANDS:
         command.add_parser(commands)
     options = parser.parse_args(arguments)
+    options.arguments = sys.argv[1:] if arguments is None else arguments
     for package in ("fedcxr", "fedcxr_site", "fedcxr_server"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [logging.StreamHandler()], False

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from fedcxr.cli.serving import add_metrics_options, add_set_option, metrics_settings
+
 
 def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser(
@@ -14,16 +16,10 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     add = parser.add_argument
     add("config", type=Path, nargs="?", metavar="CONFIG", help="a YAML file")
     add("--out", type=Path, metavar="RUN", help="the run's folder (default: a new one in runs/)")
-    add(
-        "--set",
-        dest="overrides",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a setting, as in training.learning_rate=1e-4; repeatable",
-    )
+    add_set_option(parser, "training.learning_rate=1e-4")
     add("--resume", action="store_true", help="continue the run in RUN")
     add("--ray-address", metavar="ADDRESS", help="join this Ray cluster instead of starting one")
+    add_metrics_options(parser)
     parser.set_defaults(run=run)
 
 
@@ -37,6 +33,7 @@ def run(options: argparse.Namespace) -> None:
         resume=options.resume,
         ray_address=options.ray_address,
         progress=True,
+        **metrics_settings(options),
     )
 
     from fedcxr.cli.results import print_results

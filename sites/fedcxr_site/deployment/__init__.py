@@ -1,0 +1,1 @@
+"""A site inside a real hospital: its kit, its connection, and its pre-flight check."""
