@@ -74,6 +74,8 @@ def _work(job: Callable[[], None]) -> NoReturn:
         advice = " Free some space; nothing is lost." if may_pass else ""
         status = _CRASHED if may_pass else _NEEDS_A_PERSON
         print(f"error: {error}{advice}", file=sys.stderr)
+    except SystemExit:  # Flower's way of giving up on a connection
+        status = _CRASHED
     except BaseException:
         status = _CRASHED
         traceback.print_exc()

@@ -80,11 +80,7 @@ class Site:
 
     def _join(self, request: Join) -> Reply:
         self._participant = None
-        if _LABEL_USES.index(request.labels) > _LABEL_USES.index(self._labels):
-            raise PolicyError(
-                f"The run asks for `labels: {request.labels}`, and this site allows "
-                f"`labels: {self._labels}`. Ask the coordinator to change the run, or allow it."
-            )
+        self._check_terms(request)
         recipe = request.recipe
         data = load_site_data(
             self._source,
@@ -101,6 +97,19 @@ class Site:
         data = self._without_forbidden_columns(request, data)
         self._participant = Participant(request, data, self._gate.policy, folder)
         return self._participant.joined()
+
+    def _check_terms(self, request: Join) -> None:
+        if _LABEL_USES.index(request.labels) > _LABEL_USES.index(self._labels):
+            raise PolicyError(
+                f"The run asks for `labels: {request.labels}`, and this site allows "
+                f"`labels: {self._labels}`. Ask the coordinator to change the run, or allow it."
+            )
+        training, minimum = request.recipe.training, self._policy.min_patients
+        if self._many_runs and (films := training.local_steps * training.batch_size) < minimum:
+            raise PolicyError(
+                f"Each update would rest on {films} films, and `policy.min_patients` is {minimum}. "
+                "Ask the coordinator to raise `training.batch_size` or `training.local_steps`."
+            )
 
     def _without_forbidden_columns(self, request: Join, data: SiteData) -> SiteData:
         """The site still takes part; its films count as having no value in those columns."""

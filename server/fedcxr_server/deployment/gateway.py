@@ -38,7 +38,14 @@ class Gateway:
     def __init__(self, superlink: SuperLink, roster: Roster, *, trial: bool) -> None:
         self._superlink, self._roster, self._trial = superlink, roster, trial
         self._polls: dict[str, tuple[asyncio.AbstractEventLoop, asyncio.Event]] = {}
+        self._closed = False
         superlink.on_request = self._wake
+
+    def close(self) -> None:
+        """Let go of the polls that are being held."""
+        self._closed = True
+        for site in list(self._polls):
+            self._wake(site)
 
     def owes_farewell(self, site: str) -> bool:
         standing = self._roster.sites[site]
@@ -106,7 +113,7 @@ class Gateway:
             poll[1].clear()
             if self._superlink.has_work(site):
                 return True
-            if self.owes_farewell(site) or time.monotonic() > until:
+            if self._closed or self.owes_farewell(site) or time.monotonic() > until:
                 break
             with suppress(TimeoutError):
                 await asyncio.wait_for(poll[1].wait(), 0.5)

@@ -1,5 +1,6 @@
 """Serving the gateway over TLS from a thread, beside the run."""
 
+import logging
 import socket
 import ssl
 import threading
@@ -7,18 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from fedcxr.config.kit import Endpoint
 from fedcxr.errors import ConfigError
+from fedcxr_server.deployment.gateway import Gateway
 from fedcxr_server.deployment.kit import ServerKit
 
 
 @contextmanager
-def listening(app: ASGIApp, kit: ServerKit, where: Endpoint) -> Iterator[ssl.SSLContext]:
+def listening(gateway: Gateway, kit: ServerKit, where: Endpoint) -> Iterator[ssl.SSLContext]:
     """Yields the TLS context, into which a renewed certificate can be loaded."""
     config = uvicorn.Config(
-        app,
+        gateway,
         interface="asgi3",
         ssl_certfile=kit.identity_file,
         lifespan="off",
@@ -48,5 +49,7 @@ def listening(app: ASGIApp, kit: ServerKit, where: Endpoint) -> Iterator[ssl.SSL
         assert config.ssl is not None
         yield config.ssl
     finally:
+        gateway.close()
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)  # Calls may be cut short.
         server.should_exit = server.force_exit = True
         thread.join(5)

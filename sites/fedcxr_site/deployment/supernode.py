@@ -69,7 +69,7 @@ def run_supernode(
                     raise _Leave
             return response
 
-    logging.getLogger("flwr").setLevel(logging.CRITICAL)  # The site says the same more plainly.
+    logging.getLogger("flwr").setLevel(logging.ERROR)
     vars(fleet_http_connection)["FleetHttpClient"] = Client
     factory = NodeStateFactory(ObjectStoreFactory())
     factory.state_instance = _WarmState(app, factory)
