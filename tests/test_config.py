@@ -44,15 +44,15 @@ def test_yaml_is_read_as_it_was_meant(tmp_path):
     path.write_text(
         "task: {classes: [no, yes]}\n"
         "sites:\n  007: {data: films, label_map: {010: no, 1.10: yes, other: null}}\n"
-        "training: {learning_rate: 1e-4}\nwarm_start: yes\n"
+        "training: {learning_rate: 1e-4}\nwarm_start: yes\naggregation: {method: FedProx}\n"
     )
     config = load_config(path)
     assert config.task.classes == ("no", "yes")
     assert config.sites["007"].label_map == {"010": "no", "1.10": "yes", "other": None}
     assert config.sites["007"].data == tmp_path / "films"
-    assert config.training.learning_rate == 1e-4
+    assert (config.training.learning_rate, config.aggregation.proximal_weight) == (1e-4, 0.01)
     path.write_text(path.read_text() + "warm_start: no\n")
-    with pytest.raises(ConfigError, match="line 6: 'warm_start' is given twice"):
+    with pytest.raises(ConfigError, match="line 7: 'warm_start' is given twice"):
         load_config(path)
 
 
