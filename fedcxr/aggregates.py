@@ -70,4 +70,4 @@ class Dice(Count):
 
 class Update(Aggregate):
     change: Tensors  # the site's weights after the round, less those it was sent
-    control_change: Tensors = Field(default_factory=dict)
+    control: Tensors = Field(default_factory=dict)  # for SCAFFOLD

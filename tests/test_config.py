@@ -66,6 +66,9 @@ def test_opacities_are_painted_only_for_diseases_that_look_like_them():
     assert load_config(SMALLEST, unlabelled).opacities.diseased == "tuberculosis"
     assert not load_config(SMALLEST, [*unlabelled, "task.classes=[normal, pneumothorax]"]).opacities
     assert not load_config(SMALLEST, [*unlabelled, "opacities=null"]).opacities
+    assert load_config(SMALLEST, ["opacities.share=0.3"]).opacities.healthy == "normal"
+    with pytest.raises(ConfigError, match="needs `healthy`"):
+        load_config(SMALLEST, ["opacities.share=0.3", "task.classes=[a, b]"])
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,12 @@ def _notes(summary: dict[str, Any]) -> Iterator[str]:
             yield f"{name} missed the end of the run, and has no test scores yet."
         elif site["labels"] != "none" and (site["test"] or {}).get("auroc") is None:
             yield f"{name} has too few test patients of some class for an AUROC."
+    by_validation = summary["rounds"] and summary["selection"] in ("auroc", "loss")
+    if by_validation and not any(site["validation"] for site in summary["sites"].values()):
+        yield (
+            "No site has enough validation patients to compare rounds. Raise `split.validation`, "
+            "or set `selection.method: last`."
+        )
     for label, name in summary["single_site_classes"].items():
         yield f"{label} comes from {name} only, so it cannot be told from that site's scanner."
     if summary["dro"]:

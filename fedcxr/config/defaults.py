@@ -6,17 +6,18 @@ from typing import Any
 
 from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config
+from fedcxr.errors import ConfigError
 
 _HEALTHY = {"normal", "healthy", "clear", "no finding"}
 _OPAQUE = {"tuberculosis", "tb", "pneumonia", "covid19", "covid-19", "opacity", "consolidation"}
 
 
-def _opacity_task(classes: tuple[str, ...]) -> tuple[str, str] | None:
+def _opacity_task(classes: tuple[str, ...]) -> dict[str, str]:
     """The healthy and the diseased class, if the disease is known to show as opacities."""
     for healthy, diseased in permutations(classes) if len(classes) == 2 else ():
         if healthy.casefold() in _HEALTHY and diseased.casefold() in _OPAQUE:
-            return healthy, diseased
-    return None
+            return {"opacities.healthy": healthy, "opacities.diseased": diseased}
+    return {}
 
 
 def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
@@ -44,8 +45,11 @@ def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
         yield "training.augmentation", 1.0
     if has_unlabelled:
         yield "self_training", {}
-    if has_unlabelled and (pair := _opacity_task(config.task.classes)):
-        yield "opacities", {"healthy": pair[0], "diseased": pair[1]}
+    if has_unlabelled and _opacity_task(config.task.classes):
+        yield "opacities", {}
+    if config.opacities and not (config.opacities.healthy and config.opacities.diseased):
+        yield from _opacity_task(config.task.classes).items()
+        raise ConfigError("`opacities` needs `healthy` and `diseased`, two of `task.classes`.")
     if config.dro:
         if "class" in config.dro.groups:
             yield "training.class_weights", "none"  # The groups' weights balance the classes.

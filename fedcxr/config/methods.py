@@ -49,8 +49,8 @@ class Selection(Settings):
 class Opacities(Settings):
     """Train on `healthy` films with opacities painted in, as if they were `diseased`."""
 
-    healthy: str
-    diseased: str
+    healthy: str = ""
+    diseased: str = ""
     share: float = Field(default=0.5, ge=0, le=1)  # of the diseased films in a batch
 
 

@@ -92,7 +92,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _paints_known_classes(self) -> Self:
-        if self.opacities:
+        if self.opacities and self.opacities.healthy and self.opacities.diseased:
             named = {self.opacities.healthy, self.opacities.diseased}
             if len(named & set(self.task.classes)) != 2:
                 raise ValueError(

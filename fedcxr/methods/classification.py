@@ -33,6 +33,9 @@ class Classification(Term):
         self._seen.append((batch.rows, losses.detach()))
         return (batch.weights * self._class_weights[batch.labels] * losses).sum()
 
+    def losses(self, logits: Array, labels: Array) -> Array:
+        return focal_loss(torch.tensor(logits), torch.tensor(labels), self._gamma).numpy()
+
     def seen(self) -> tuple[Array, Array]:
         """The row and the unweighted loss of every film drawn so far."""
         rows, losses = zip(*self._seen, strict=True)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -28,17 +27,3 @@ class Term:
 
     def adjust_gradients(self, parameters: dict[str, Tensor]) -> None:
         """Runs between the backward pass and the optimiser's step, with every gradient set."""
-
-
-class FeatureRecorder(Term):
-    """Keeps the features of the films trained on, so that statistics need no second pass."""
-
-    def __init__(self) -> None:
-        self._seen: list[tuple[NDArray[np.int64], Tensor]] = []
-
-    def loss(self, batch: Batch, outputs: Outputs) -> None:
-        self._seen.append((batch.rows, outputs.features.detach()))
-
-    def seen(self) -> tuple[NDArray[np.int64], Tensor]:
-        rows, features = zip(*self._seen, strict=True)
-        return np.concatenate(rows), torch.cat(features)

@@ -28,7 +28,7 @@ def check_reply(reply: Reply, request: Record, start: Start) -> None:
                 raise BadReply(f"sent non-finite values in {path}")
         elif isinstance(part, Update) and isinstance(request, Train):
             _check_like(part.change, {name: start.weights[name] for name in start.shared})
-            _check_like(part.control_change, request.control)
+            _check_like(part.control, request.control)
         elif isinstance(part, MeanEmbedding):
             _check_shape(path, part.mean.shape, (MeanEmbedding.SIZE,))
         elif isinstance(part, FeatureMean):

@@ -44,11 +44,10 @@ def advance(
 
 
 def choose(state: ServerState, config: Config) -> Candidate:
-    """With no validation scores to go by, the last round stands."""
     assert state.best is not None
     if config.selection.method == "average" and state.average:
         return Candidate(round=state.round, weights=state.weights | state.average)
-    if config.selection.method != "last" and state.best.validation:
+    if config.selection.method != "last":
         return state.best
     return Candidate(round=state.round, weights=state.weights, validation=state.log[-1].validation)
 
@@ -57,9 +56,11 @@ def _judge(state: ServerState, replies: Mapping[str, Trained], config: Config) -
     """Record how the weights that were sent out scored."""
     scores = {site: reply.validation for site, reply in replies.items() if reply.validation}
     state = state.replace(log=(*state.log[:-1], state.log[-1].replace(validation=scores)))
-    best = state.best
-    if best and best.validation and not improves(scores, best.validation, config.selection.method):
-        return state.replace(stale_rounds=state.stale_rounds + 1)
+    if (best := state.best) and best.validation:
+        if not improves(scores, best.validation, config.selection.method):
+            return state.replace(stale_rounds=state.stale_rounds + 1)
+    elif best and config.warm_start and config.model.weights != "none" and config.split.validation:
+        return state  # No site may release its few validation scores, so no round can prove itself.
     return state.replace(
         best=Candidate(round=state.round, weights=state.weights, validation=scores)
     )
@@ -112,9 +113,8 @@ def _aggregate(
     updates = {site: reply.update for site, reply in replies.items() if reply.update}
     shares = _shares(state, config)
     present = sum(shares[site] for site in updates)
-    change = weighted_sum(
-        [update.change for update in updates.values()], [shares[site] / present for site in updates]
-    )
+    portions = [shares[site] / present for site in updates]
+    change = weighted_sum([update.change for update in updates.values()], portions)
     # Unlabelled sites add their steps to the labelled sites', rather than diluting them.
     if labelled := sum(shares[site] for site in updates if site in config.labelled_sites):
         change |= {name: change[name] * (present / labelled) for name in start.parameters}
@@ -127,11 +127,8 @@ def _aggregate(
         parameters=start.parameters,
         schedule=scale,
     )
-    # The server's control stays the mean of all sites' controls, the absent ones included.
-    control = weighted_sum(
-        [state.control, *(update.control_change for update in updates.values())],
-        [1, *(shares[site] / sum(shares.values()) for site in updates)],
-    )
+    # Summed afresh, because the shares change under DRO and as unlabelled sites begin.
+    control = weighted_sum([update.control for update in updates.values()], portions)
     number = state.round + 1
     average = state.average
     if config.selection.method == "average" and (count := number - config.rounds // 4) > 0:

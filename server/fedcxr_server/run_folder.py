@@ -19,7 +19,7 @@ from fedcxr_server.state import Ending, ServerState, Start
 
 CONFIG_FILE = "config.yaml"
 SUMMARY_FILE = "summary.json"
-_LOCK_FILE = ".lock"
+_LOCK_FILE = ".fedcxr-lock"
 # These do not change the result, so they may differ on resuming.
 _FREE_SETTINGS = ("simulation.workers", "federation.")
 

@@ -36,3 +36,11 @@ def change_exposure(images: Tensor, strength: float, random: np.random.Generator
     gain = 1 + uniform(random, -0.2, 0.15, images) * strength
     fog = uniform(random, -0.08, 0.08, images) * strength
     return images.clamp(1e-4, 1) ** gamma * gain + fog
+
+
+def augment(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:
+    """Channels after the first are masks, which change only in pose."""
+    if strength:
+        images = change_pose(images, strength, random)
+        images[:, :1] = change_exposure(images[:, :1], strength, random)
+    return images

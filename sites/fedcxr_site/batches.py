@@ -8,10 +8,22 @@ import torch
 from fedcxr.config.run import Recipe
 from fedcxr.methods.terms import Batch
 from fedcxr.records import Array
-from fedcxr_site.augmentation import change_exposure, change_pose
+from fedcxr_site.augmentation import augment
 from fedcxr_site.data.dataset import SiteData
 from fedcxr_site.opacities import paint_opacities
 from fedcxr_site.runner import Runner
+
+
+def limit_patients(importance: Array, patients: Array, minimum: int) -> Array:
+    """Lower the heaviest patients until none is more than 1/`minimum` of an update."""
+    owner = np.unique(patients, return_inverse=True)[1]
+    totals = np.bincount(owner, importance)
+    heaviest = np.sort(totals)[::-1]
+    for capped in range(min(minimum, len(heaviest))):
+        ceiling = heaviest[capped:].sum() / (minimum - capped)
+        if 0 < heaviest[capped] <= ceiling:
+            return np.asarray(importance * (ceiling / np.maximum(totals, ceiling))[owner])
+    return importance  # Too few patients: the gate will withhold the update.
 
 
 def draw(
@@ -45,9 +57,7 @@ def make_batches(
             images[painted] = paint_opacities(images[painted], random)
         if recipe.model.segmentation:
             images = torch.cat([images, runner.tensor(data.masks, shown)], dim=1)
-        if settings.augmentation:
-            images = change_pose(images, settings.augmentation, random)
-            images[:, :1] = change_exposure(images[:, :1], settings.augmentation, random)
+        images = augment(images, settings.augmentation, random)
         yield Batch(
             rows=rows,
             weights=torch.tensor(weights, dtype=torch.float32, device=runner.device),

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedcxr.config.methods import MISSING, Dro
 from fedcxr.records import Array
+from fedcxr_site.data import cells
 from fedcxr_site.data.dataset import SiteData
 
 
@@ -22,9 +23,13 @@ def group_names(data: SiteData, settings: Dro, site: str, classes: Sequence[str]
         elif key == "age":
             values = _bands(values, settings.age_bands)
         elif key != "sex":
-            values = np.array([" ".join(value.casefold().split()) for value in values.tolist()])
+            values = np.array([_folded(value) for value in values.tolist()])
         columns.append([f"{key}={value or MISSING}" for value in values.tolist()])
     return np.array([", ".join(parts) for parts in zip(*columns, strict=True)])
+
+
+def _folded(value: str) -> str:
+    return " ".join(value.casefold().split()) if cells.is_stated(value) else ""
 
 
 def _bands(ages: Array, edges: Sequence[int]) -> Array:

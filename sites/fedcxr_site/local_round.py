@@ -1,6 +1,7 @@
 """One round at a site: the run's methods, composed into objectives, and what they report."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,20 @@ from fedcxr.methods.drift import Proximal, Scaffold
 from fedcxr.methods.mmd import Embedding, Mmd
 from fedcxr.methods.segmentation import Segmentation
 from fedcxr.methods.self_training import guess_importance, guess_labels
-from fedcxr.methods.terms import FeatureRecorder, Term
+from fedcxr.methods.terms import Term
 from fedcxr.models.roles import assign_roles
 from fedcxr.protocol import Train, Trained
 from fedcxr.randomness import derive_seed
 from fedcxr.records import Array
-from fedcxr_site.batches import make_batches
+from fedcxr_site.augmentation import augment
+from fedcxr_site.batches import limit_patients, make_batches
 from fedcxr_site.data.dataset import NO_LABEL, SiteData
+from fedcxr_site.group_losses import group_losses
 from fedcxr_site.groups import group_names
 from fedcxr_site.optimiser import make_optimiser, remember
 from fedcxr_site.runner import Runner
 from fedcxr_site.state import Learnt
-from fedcxr_site.summaries import gaussian_summary, mean_embeddings
+from fedcxr_site.summaries import gaussian_summary, mean_embeddings, panel
 from fedcxr_site.trainer import Objective, train
 
 _MAX_GUESSES = 2000
@@ -37,17 +40,21 @@ class LocalRound:
     """`data` holds only what may be trained on, and the runner holds the request's weights."""
 
     def __init__(
-        self, runner: Runner, data: SiteData, recipe: Recipe, request: Train, learnt: Learnt
+        self,
+        runner: Runner,
+        data: SiteData,
+        recipe: Recipe,
+        policy: Policy,
+        request: Train,
+        learnt: Learnt,
     ) -> None:
-        self._runner, self._data, self._recipe = runner, data, recipe
+        self._runner, self._data, self._recipe, self._policy = runner, data, recipe, policy
         self._request, self._learnt = request, learnt
         self._seed = derive_seed(recipe.seed, request.site, request.after_round + 1)
         self._training = data.rows("train")
         self._labelled = request.site not in request.briefing.prevalence
-        self._guessing = False
-        if not self._labelled and recipe.self_trains_in(request.after_round + 1):
-            self._data = self._with_guesses()
-            self._guessing = bool((self._data.labels != NO_LABEL).any())
+        guessing = not self._labelled and recipe.self_trains_in(request.after_round + 1)
+        self._guesses = self._guess() if guessing else None
         self._roles = assign_roles(runner.network, recipe.training)
         self._parameters: dict[str, torch.Tensor] = {
             name: runner.network.get_parameter(name) for name in self._roles.trained
@@ -61,32 +68,40 @@ class LocalRound:
             recipe.training, request.briefing.class_mix, runner.device
         )
         self._scaffold = Scaffold(request.control, learnt.control, runner.device)
-        self._recorder = FeatureRecorder()
         self._alignment = self._alignment_term()
 
-    def run(self, policy: Policy) -> tuple[Trained, Learnt]:
-        objectives = self._objectives()
-        random = np.random.default_rng(self._seed)
-        batches = make_batches(self._runner, self._data, self._importance(), self._recipe, random)
-        train(self._runner, self._parameters, batches, objectives, self._recipe.training)
-
-        after, control = self._runner.network.tensors(), self._scaffold.control()
-        losses = self._group_losses()
-        update = Update(
-            patients=self._data.count_patients(self._training),
-            change={name: after[name] - self._request.weights[name] for name in self._roles.shared},
-            control_change={n: control[n] - self._learnt.control.get(n, 0) for n in control},
+    def run(self) -> tuple[Trained, Learnt]:
+        runner, recipe, request = self._runner, self._recipe, self._request
+        objectives, random = self._objectives(), np.random.default_rng(self._seed)
+        patients = self._data.patients[self._training]
+        importance = limit_patients(self._importance(), patients, self._policy.min_patients)
+        batches = make_batches(runner, self._guesses or self._data, importance, recipe, random)
+        loss_scale = train(
+            runner, self._parameters, batches, objectives, recipe.training, self._learnt.loss_scale
         )
-        reply = Trained(validation=None, update=update, losses=losses, **self._aligned(policy))
+
+        after, losses = runner.network.tensors(), {}
+        if self._labelled:
+            losses = group_losses(
+                runner, self._data, self._groups, self._classification, self._policy, random
+            )
+        update = Update(
+            patients=self._data.count_patients(self._training[importance > 0]),
+            change={name: after[name] - request.weights[name] for name in self._roles.shared},
+            control=self._scaffold.control(),
+        )
+        reply = Trained(validation=None, update=update, losses=losses, **self._aligned(random))
         learnt = Learnt(
             tensors={name: after[name] for name in self._roles.local},
-            control=control,
+            control=update.control,
             optimisers=[remember(step.optimiser, self._parameters) for step in objectives],
+            loss_scale=loss_scale,
             group_scores=self._private_scores(losses),
         )
         return reply, learnt
 
-    def _with_guesses(self) -> SiteData:
+    def _guess(self) -> SiteData | None:
+        """The data with guessed labels, unless they would be of too few patients."""
         assert self._recipe.self_training is not None
         # A round draws few films, so at a large site it guesses about a sample.
         random = np.random.default_rng(derive_seed(self._seed, "guesses"))
@@ -95,7 +110,8 @@ class LocalRound:
         prevalence = self._request.briefing.prevalence[self._request.site]
         labels = self._data.labels.copy()
         labels[rows] = guess_labels(logits, prevalence, self._recipe.self_training.confident)
-        return replace(self._data, labels=labels)
+        guessed = self._data.count_patients(np.flatnonzero(labels != NO_LABEL))
+        return replace(self._data, labels=labels) if guessed >= self._policy.min_patients else None
 
     def _alignment_term(self) -> Mmd | Confusion | None:
         settings, request, device = self._recipe.alignment, self._request, self._runner.device
@@ -111,16 +127,14 @@ class LocalRound:
 
     def _objectives(self) -> list[Objective]:
         recipe, alignment = self._recipe, self._recipe.alignment
-        terms: list[Term] = [self._classification] if self._labelled or self._guessing else []
+        terms: list[Term] = [self._classification] if self._labelled or self._guesses else []
         pace = 1.0
         if recipe.model.segmentation:
             terms.append(Segmentation(recipe.training.segmentation_weight))
-        if alignment.is_on:
-            terms.append(self._recorder)
         if isinstance(self._alignment, Mmd):
-            terms.append(self._alignment)
-            if terms[0] is self._recorder and recipe.training.optimiser == "adamw":
+            if not terms and recipe.training.optimiser == "adamw":
                 pace = min(alignment.weight, 1)  # Adam would cancel the weight of a lone term.
+            terms.append(self._alignment)
         if self._request.control:
             terms.append(self._scaffold)
         if weight := recipe.aggregation.proximal_weight:
@@ -142,24 +156,13 @@ class LocalRound:
         return make_optimiser(self._parameters, rates, settings, memory)
 
     def _importance(self) -> Array:
-        if self._guessing:
-            guesses = self._data.labels[self._training]
+        if self._guesses:
+            guesses = self._guesses.labels[self._training]
             return guess_importance(guesses, self._request.briefing.class_mix)
         if self._request.groups is None or not self._labelled:
             return np.ones(len(self._training))
         members = self._groups[self._training].tolist()
         return dro.film_importance(members, self._request.groups, self._learnt.group_scores)
-
-    def _group_losses(self) -> dict[str, LossSum]:
-        """Without DRO the site is one group. No total goes with them: it would reveal the rest."""
-        if not self._labelled:
-            return {}
-        rows, losses = self._classification.seen()
-        groups = self._groups[rows]
-        return {
-            group: self._loss_sum(rows[groups == group], losses[groups == group])
-            for group in np.unique(groups).tolist()
-        }
 
     def _private_scores(self, losses: dict[str, LossSum]) -> dict[str, float]:
         """The unnormalised log weights of groups too small for the server to know of."""
@@ -176,24 +179,27 @@ class LocalRound:
                 )
         return dict(sorted(scores.items()))
 
-    def _aligned(self, policy: Policy) -> dict[str, Any]:
-        """Statistics of the features as they were trained on, for the others' next round."""
-        if not self._recipe.alignment.is_on:
+    def _aligned(self, random: np.random.Generator) -> dict[str, Any]:
+        """Statistics of the features as training sees them, for the others' next round."""
+        recipe, data, policy = self._recipe, self._data, self._policy
+        if not recipe.alignment.is_on:
             return {}
-        rows, features = self._recorder.seen()
-        labels, patients = self._data.labels[rows], self._data.patients[rows]
+        rows = panel(data, policy, derive_seed(recipe.seed, self._request.site, "panel"))
+        change = partial(augment, strength=recipe.training.augmentation, random=random)
+        features = self._runner.standardised(self._runner.pooled(data.images, rows, change))
+        labels, patients = data.labels[rows], data.patients[rows]
         report: dict[str, Any] = {}
         if isinstance(self._alignment, Mmd):
-            embedded = self._alignment.embed(features).cpu().numpy()
+            embed = self._alignment.embed
+            embedded = embed(embed.projection.new_tensor(features)).cpu().numpy()
             report["embeddings"] = mean_embeddings(embedded, labels, patients)
         else:
-            values = features.cpu().numpy()
-            report["summary"] = gaussian_summary(values, labels, patients, policy, directions=True)
+            report["summary"] = gaussian_summary(
+                features, labels, patients, policy, directions=True
+            )
         if self._alignment and self._alignment.values:
-            mean = float(torch.stack(self._alignment.values).mean())
-            report["alignment"] = self._loss_sum(rows, np.full(len(rows), mean))
+            total = float(torch.stack(self._alignment.values).mean()) * len(rows)
+            report["alignment"] = LossSum(
+                films=len(rows), patients=data.count_patients(rows), total=total
+            )
         return report
-
-    def _loss_sum(self, rows: Array, losses: Array) -> LossSum:
-        patients = self._data.count_patients(rows)
-        return LossSum(films=len(rows), patients=patients, total=float(losses.sum()))

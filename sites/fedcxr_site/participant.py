@@ -34,7 +34,7 @@ from fedcxr_site.local_round import LocalRound
 from fedcxr_site.runner import Runner
 from fedcxr_site.scoring import score_labels, score_masks
 from fedcxr_site.state import Pending, SiteState
-from fedcxr_site.summaries import gaussian_summary, nuisance_spread
+from fedcxr_site.summaries import gaussian_summary, in_large_classes, nuisance_spread
 
 _STATE_FILE = "state.safetensors"
 _SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -117,8 +117,10 @@ class Participant:
             self._save(state.replace(candidates=candidates))
             return Trained(validation=validation)
 
-        local = LocalRound(self._runner, self._data, self._recipe, request, state.learnt)
-        reply, learnt = local.run(self._policy)
+        local = LocalRound(
+            self._runner, self._data, self._recipe, self._policy, request, state.learnt
+        )
+        reply, learnt = local.run()
         reply = reply.replace(validation=validation, seconds=time.perf_counter() - started)
         number = request.after_round + 1
         pending = Pending(round=number, request_digest=digest, reply=reply, learnt=learnt)
@@ -157,7 +159,10 @@ class Participant:
         if reference and needed and not state.standardisation:
             pooled = self._training_features(self._join.weights)
             stated = request.briefing.prevalence.get(request.site)
-            frame = profile.standardise(pooled, self._labels, stated, reference)
+            # Features are released both raw and in this frame, so it must hide no small class.
+            kept = in_large_classes(self._labels, self._data.patients[self._training], self._policy)
+            kept = kept if kept.any() else ~kept
+            frame = profile.standardise(pooled[kept], self._labels[kept], stated, reference)
             state = state.replace(standardisation=frame)
         if state is not self._state:
             self._save(state)

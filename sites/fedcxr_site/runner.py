@@ -31,6 +31,7 @@ class Runner:
         self.batch_size = 64 if self.device.type == "cuda" else 16
         if self.device.type == "cuda":
             torch.backends.cudnn.deterministic = True
+            torch.backends.cudnn.allow_tf32 = False  # A profile must also hold on a CPU.
 
     def tensor(self, pixels: Pixels, rows: Array) -> Tensor:
         """(films, 1, size, size) in [0, 1], on the device."""

@@ -26,8 +26,9 @@ def train(
     batches: Iterable[Batch],
     objectives: Sequence[Objective],
     settings: Training,
-) -> None:
-    """Take one step of each objective on each batch, changing `parameters` in place."""
+    loss_scale: float,
+) -> float:
+    """Step each objective on each batch, changing `parameters`. Returns the next `loss_scale`."""
     network, device = runner.network, runner.device.type
     network.train().requires_grad_(False)
     if settings.batch_norm == "frozen":
@@ -37,7 +38,7 @@ def train(
         # A parameter that no loss reaches still has a gradient for terms to adjust.
         parameter.requires_grad_().grad = torch.zeros_like(parameter)
 
-    scaler = torch.amp.GradScaler(device, init_scale=256, enabled=runner.mixed_precision)
+    scaler = torch.amp.GradScaler(device, loss_scale, enabled=runner.mixed_precision)
     for batch in batches:
         for objective in objectives:
             with torch.autocast(device, torch.float16, enabled=runner.mixed_precision):
@@ -53,3 +54,4 @@ def train(
             scaler.step(objective.optimiser)
             scaler.update()
     network.zero_grad()
+    return scaler.get_scale() if runner.mixed_precision else loss_scale

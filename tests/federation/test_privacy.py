@@ -121,3 +121,25 @@ def test_the_server_loads_no_site_module():
         "print([m for m in sys.modules if m.startswith(('fedcxr_site', 'pydicom'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_withheld_class_leaves_no_trace_in_feature_statistics(
+    simulate, wiretap, tables, tmp_path
+):
+    films = read_table(tables["west"]).assign(split="train")
+    released = []
+    for case in (0, 1):
+        table = save_table(
+            films[(films.label == "clear") | (films.index == case)], tmp_path / f"{case}.csv"
+        )
+        wiretap.clear()
+        simulate({"sites.west.data": table, "training.unfrozen": 0, "nuisance_directions": False})
+        released.append(
+            [
+                r.summary.classes[0].mean
+                for ask, r in wiretap
+                if isinstance(r, Described) and ask.site == "west"
+            ]
+        )
+    assert len(released[0]) == 2
+    np.testing.assert_allclose(released[0], released[1], atol=1e-6)

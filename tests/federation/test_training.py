@@ -215,3 +215,21 @@ def test_lungs_are_learnt_from_one_site_and_drawn_at_another(simulate, tables, t
     agreement = np.asarray(Image.open(drawn["mask"])) == np.asarray(Image.open(truth["mask"]))
     assert agreement.mean() > 0.85
     assert Image.open(drawn["overlay"]).mode == "RGB"
+
+
+def test_scaffolds_corrections_cancel_as_the_shares_change(simulate, wiretap):
+    run = simulate({"aggregation.method": "scaffold", "dro.groups": ["site"], "rounds": 3})
+    shares = rounds(run)[2]["group_weights"]
+    last = [(ask, reply) for ask, reply in wiretap if isinstance(reply, Trained) and reply.update][
+        -3:
+    ]
+    mean = sum(
+        shares[f"site={ask.site}"] * reply.update.control["head.bias"] for ask, reply in last
+    )
+    sent = [ask for ask, reply in wiretap if isinstance(reply, Trained)][-1].control["head.bias"]
+    np.testing.assert_allclose(sent, mean, atol=1e-6)
+
+
+def test_a_group_that_is_seldom_drawn_still_moves(simulate):
+    run = simulate({"dro.groups": ["sex", "class"], "training.local_steps": 1})
+    assert all(weight != pytest.approx(0.25) for weight in run.summary["dro"]["weights"].values())

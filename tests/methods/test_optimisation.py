@@ -15,7 +15,7 @@ from fedcxr.methods.classification import focal_loss
 from fedcxr.methods.drift import Proximal, Scaffold
 from fedcxr.methods.selection import improves
 from fedcxr.metrics.classification import auroc, score
-from fedcxr_site.batches import draw
+from fedcxr_site.batches import draw, limit_patients
 from fedcxr_site.opacities import paint_opacities
 from fedcxr_site.optimiser import make_optimiser, remember
 
@@ -119,3 +119,14 @@ def test_opacities_brighten_the_lungs_and_nothing_outside_the_body():
     added = (paint_opacities(films, random) - films).numpy()[:, 0]
     assert added.min() >= 0 and (added.max((1, 2)) > 0.05).all()
     assert added[:, lungs > 0].sum() > 0.8 * added.sum()
+
+
+@given(st.lists(st.floats(1e-3, 1e3), min_size=20, max_size=60))
+@settings(derandomize=True, deadline=None)
+def test_no_patient_outweighs_a_tenth_of_an_update(importance):
+    importance, patients = np.array(importance), np.arange(len(importance)) // 2
+    limited = limit_patients(importance, patients, 10)
+    shares = np.bincount(patients, limited) / limited.sum()
+    assert shares.max() <= 0.1 + 1e-9
+    untouched = shares[patients] < 0.1 - 1e-9
+    assert (limited[untouched] == importance[untouched]).all()
