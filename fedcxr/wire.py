@@ -3,6 +3,8 @@
 import fedcxr.offline  # noqa: F401
 
 # isort: split
+import logging
+
 from flwr.app import Array, ArrayRecord, RecordDict
 
 from fedcxr.protocol import REPLIES, Failure
@@ -11,6 +13,13 @@ from fedcxr.records import Record, UnreadableRecord
 MESSAGE_TYPE = "train"
 _RECORDS: list[type[Record]] = [*REPLIES, *REPLIES.values(), Failure]
 _KINDS = {kind.__name__: kind for kind in _RECORDS}
+
+
+def log_flower_errors_with(package: str) -> None:
+    """Flower narrates every message. Keep its errors alone, in the form of our own log."""
+    flower = logging.getLogger("flwr")
+    flower.setLevel(logging.ERROR)
+    flower.handlers = list(logging.getLogger(package).handlers)
 
 
 def pack(record: Record) -> RecordDict:

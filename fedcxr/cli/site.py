@@ -79,7 +79,9 @@ def _audit(options: argparse.Namespace) -> None:
 
 
 def _in_words(entry: dict[str, Any]) -> str:
-    patients = ", ".join(f"{part} {count:,}" for part, count in entry["patients"].items())
+    patients = ", ".join(
+        f"{part.rstrip('.')} {count:,}" for part, count in entry["patients"].items()
+    )
     shapes = entry["shapes"]
     arrays = [f"{part} {tuple(shape)}" for part, shape in list(shapes.items())[:_ARRAYS_SHOWN]]
     numbers = sum(map(math.prod, shapes.values()))

@@ -85,7 +85,7 @@ def exporting(
         server, _ = start_http_server(port, host, registry)
     except (OSError, OverflowError) as error:
         raise ConfigError(
-            f"Cannot serve metrics on {host}, port {port}: {error}. Choose another --metrics-port."
+            f"Cannot serve metrics on {host}, port {port} ({error}). Choose another --metrics-port."
         ) from None
     try:
         yield

@@ -71,7 +71,7 @@ def _work(job: Callable[[], None]) -> NoReturn:
         job()
     except (FedcxrError, OSError) as error:
         may_pass = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        advice = " Free some space; nothing is lost." if may_pass else ""
+        advice = ". Free some space; nothing is lost." if may_pass else ""
         status = _CRASHED if may_pass else _NEEDS_A_PERSON
         print(f"error: {error}{advice}", file=sys.stderr)
     except SystemExit:  # Flower's way of giving up on a connection

@@ -28,6 +28,8 @@ def log_release(folder: Path, released: Record, run: str, after_round: int) -> N
         "sha256": hashlib.sha256(released.to_bytes()).hexdigest(),
     }
     folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / AUDIT_FILE).exists():
+        (folder / AUDIT_FILE).touch(mode=0o600)
     with (folder / AUDIT_FILE).open("a+b") as log:
         log.seek(max(log.tell() - 1, 0))
         torn = log.read(1) not in (b"", b"\n")  # by a full disk, before anything was sent

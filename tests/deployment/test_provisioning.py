@@ -62,9 +62,14 @@ def test_a_later_site_changes_no_key_and_no_hospitals_settings(provision, tmp_pa
 
 
 def test_a_revoked_site_comes_back_only_with_a_key_of_its_own(provision, tmp_path):
-    provision(revoke=[])
+    registered = provision().key_file("west")
+    old = registered.read_bytes()
     assert "west" not in provision(revoke=["west"]).public_keys()
     assert "west" not in provision().public_keys()
+    registered.write_bytes(old)  # as when the new kit is copied over the server's
+    assert "west" not in provision().public_keys()
+    with pytest.raises(FedcxrError, match="was revoked"):
+        provision(public_keys={"west": registered})
     public = make_site_key(tmp_path / "hospital")
     server = provision(public_keys={"west": public})
     assert server.public_keys()["west"] == read_private_key(tmp_path / "hospital").public_key()

@@ -40,8 +40,15 @@ class ServerKit:
         keys = {}
         for path in sorted(self.path.glob("sites/*.pub")):
             with suppress(ConfigError, FileNotFoundError):
-                keys[unquote(path.stem)] = read_public_key(path)
+                site, key = unquote(path.stem), read_public_key(path)
+                if not self.has_revoked(site, key):
+                    keys[site] = key
         return keys
+
+    def has_revoked(self, site: str, key: EllipticCurvePublicKey) -> bool:
+        """Holds also where a newer kit was copied over an older, leaving both files."""
+        path = self.revoked_file(site)
+        return path.exists() and read_public_key(path) == key
 
     def expiries(self) -> dict[str, float]:
         """When each certificate expires, in seconds since the epoch."""

@@ -39,8 +39,9 @@ def listening(gateway: Gateway, kit: ServerKit, where: Endpoint) -> Iterator[ssl
         family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
         port = socket.create_server(where, family=family, dualstack_ipv6=where.host == "::")
     except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
         raise ConfigError(
-            f"Cannot listen on {where}: {error.strerror}. Stop what holds it, or give --listen."
+            f"Cannot listen on {where}: {reason}. Free it, or give --listen."
         ) from None
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([port],), daemon=True)

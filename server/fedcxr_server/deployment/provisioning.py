@@ -94,6 +94,8 @@ class Kits:
             if site not in known and not self.server.revoked_file(site).exists():
                 raise ConfigError(f"--revoke: no site {site!r} has a key. See {', '.join(known)}.")
         for site, key in own.items():
+            if self.server.has_revoked(site, key):
+                raise ConfigError(f"The key given for {site} was revoked. It must make another.")
             if any(key == held for other, held in {**known, **own}.items() if other != site):
                 raise ConfigError(
                     f"The key given for {site} is another site's. Each needs its own."

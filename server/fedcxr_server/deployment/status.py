@@ -32,7 +32,8 @@ class SiteStatus(BaseModel):
         if self.awaited_since is None:
             return "up, idle"
         activity = self.health.activity if self.health else "idle"
-        doing = "exchanging messages" if activity == "idle" else activity
+        between = "failing" if self.trouble else "exchanging messages"
+        doing = between if activity == "idle" else activity
         return f"up, {doing}; awaited for {now - self.awaited_since:.0f} s"
 
 

@@ -9,7 +9,6 @@ import fedcxr.offline  # noqa: F401
 
 # isort: split
 import hashlib
-import logging
 import os
 import threading
 from base64 import b64decode
@@ -27,11 +26,14 @@ from flwr.serverapp import ServerApp
 from flwr.supercore import constant
 from flwr.supercore.inflatable import inflatable_object as objects
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.object_store import NoObjectInStoreError
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, verify_signature
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import InMemoryGrid
 from flwr.superlink.main import create_app
 from google.protobuf.message import DecodeError
+
+from fedcxr.wire import log_flower_errors_with
 
 _WAIT_SECONDS = 0.2
 _MAX_OBJECTS = 1024  # of 5 MB each, in one reply
@@ -41,7 +43,7 @@ class SuperLink(InMemoryGrid):
     """The SuperLink's HTTP `app` for the gateway, and a Grid over it for the ServerApp."""
 
     def __init__(self, sites: Iterable[str]) -> None:
-        logging.getLogger("flwr").setLevel(logging.ERROR)
+        log_flower_errors_with("fedcxr_server")
         os.environ.pop("FLWR_DATABASE", None)
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
@@ -178,12 +180,15 @@ class SuperLink(InMemoryGrid):
                     reply = inflate_object_from_contents(reply_id, contents)
                     assert isinstance(reply, Message)
                     return Message(reply.content, reply_to=request)
+            except NoObjectInStoreError:  # The upload has just expired.
+                pass
             except Exception:  # Whatever a site uploads, it must not end the run.
                 return Message(RecordDict(), reply_to=request)
         return Message(Error(0), reply_to=request) if lost else None
 
     def _reply_id(self, request: Message) -> str | None:
-        return self._state.message_ins_id_to_message_res_id.get(request.metadata.message_id)
+        with self._state.lock:  # which Flower holds until the reply's parts are listed too
+            return self._state.message_ins_id_to_message_res_id.get(request.metadata.message_id)
 
     def _forget(self, node: int) -> None:
         if (request := self._requests.pop(node, None)) is None:

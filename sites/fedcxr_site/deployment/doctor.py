@@ -1,4 +1,4 @@
-"""A site's pre-flight check. It sends nothing about patients, and changes nothing."""
+"""A site's pre-flight check. It sends nothing about patients."""
 
 import shutil
 import time

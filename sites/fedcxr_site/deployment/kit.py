@@ -30,7 +30,8 @@ class SiteKit:
             )
         if not self.settings.data.exists():
             raise ConfigError(
-                f"{self.settings.data} does not exist. Paths in {SITE_FILE} are relative to it."
+                f"{self.settings.data} does not exist. Check --data, or `data` in {SITE_FILE}, "
+                "which is relative to the kit."
             )
 
     def mark_latest(self, run: str) -> Path:

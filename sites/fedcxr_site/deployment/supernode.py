@@ -8,7 +8,6 @@ import fedcxr.offline  # noqa: F401
 
 # isort: split
 import io
-import logging
 import zipfile
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,6 +27,8 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 from flwr.supernode.start_client_internal import _insert_message, start_client_internal
+
+from fedcxr.wire import log_flower_errors_with
 
 _RETRIES = 2
 _EMPTY_APP = """
@@ -69,7 +70,7 @@ def run_supernode(
                     raise _Leave
             return response
 
-    logging.getLogger("flwr").setLevel(logging.ERROR)
+    log_flower_errors_with("fedcxr_site")
     vars(fleet_http_connection)["FleetHttpClient"] = Client
     factory = NodeStateFactory(ObjectStoreFactory())
     factory.state_instance = _WarmState(app, factory)
