@@ -30,7 +30,7 @@ from fedcxr_site.app import client_app
 from fedcxr_site.deployment import supernode
 from fedcxr_site.deployment.contact import Contact, Unreachable
 from fedcxr_site.deployment.kit import SiteKit
-from tests.deployment.harness import PATIENCE, command
+from tests.deployment.harness import PATIENCE, command, free_port
 
 # isort: split
 from fastapi.routing import iter_route_contexts
@@ -223,6 +223,12 @@ def test_a_late_reply_never_enters_a_later_step(centre):
 
     assert centre.serve(answer, script) == ({"north": Described(summary=None)}, {})
     assert heard[-1] == 1
+
+
+def test_a_server_that_vanishes_while_a_site_connects_does_not_end_its_process(centre):
+    contact, nowhere = Contact(SiteKit(centre.deployment.kit("north"))), f"127.0.0.1:{free_port()}"
+    app = client_app(None)
+    assert supernode.run_supernode(app, nowhere, contact.trusted, contact.key, bool) is None
 
 
 def test_a_wrong_clock_is_named(centre, monkeypatch):

@@ -17,7 +17,12 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.proto.fab_pb2 import Fab, GetFabRequest, GetFabResponse
-from flwr.proto.fleet_pb2 import PullMessagesRequest, PullMessagesResponse
+from flwr.proto.fleet_pb2 import (
+    ActivateNodeRequest,
+    ActivateNodeResponse,
+    PullMessagesRequest,
+    PullMessagesResponse,
+)
 from flwr.supercore.inflatable.inflatable_utils import pull_and_inflate_object_from_tree
 from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.protobuf.client import ProtobufRequestContext
@@ -92,6 +97,12 @@ class _Client(FleetHttpClient):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._client.follow_redirects = False  # The server must not point a site at a URL.
+
+    def ActivateNode(self, request: ActivateNodeRequest) -> ActivateNodeResponse:
+        try:
+            return super().ActivateNode(request)
+        except httpx.HTTPError:
+            raise _Leave from None  # Flower would end the process, and the loaded data with it.
 
     def GetFab(self, request: GetFabRequest) -> GetFabResponse:
         bundle = io.BytesIO()
