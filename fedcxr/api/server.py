@@ -1,5 +1,6 @@
 """Running, watching and stopping the server of a real federation."""
 
+import json
 import os
 import signal
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedcxr.config.kit import ServerSettings, endpoint
-from fedcxr.config.loading import load_config, validate
+from fedcxr.config.loading import load_config, read_yaml, validate
 from fedcxr.errors import FedcxrError
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ def start_server(
     server = ServerKit(Path(kit))
     values = server.settings().model_dump() | ({"listen": listen} if listen else {})
     where = endpoint(validate(ServerSettings, values, server.path, "--listen").listen)
+    if config is None:
+        overrides = [*_without_later_sites(server.config_file, Path(out)), *overrides]
     settings = load_config(config or server.config_file, [*overrides, *["rounds=1"] * trial])
     with open_run(Path(out).resolve(), settings, resume=None) as folder:
         summary = folder.summary()
@@ -48,6 +51,17 @@ def start_server(
             summary = folder.summary()
     assert summary is not None
     return summary
+
+
+def _without_later_sites(config: Path, run: Path) -> list[str]:
+    """Overrides, so that a site provisioned during a run does not keep that run from resuming."""
+    from fedcxr_server.run_folder import sites_of
+
+    began, sites = sites_of(run), read_yaml(config).get("sites")
+    if not (began and isinstance(sites, dict) and began < sites.keys()):
+        return []
+    kept = {name: site for name, site in sites.items() if name in began}
+    return [f"sites={json.dumps(kept, ensure_ascii=False)}"]
 
 
 def server_status(run: str | Path) -> "Status":

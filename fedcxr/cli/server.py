@@ -50,8 +50,8 @@ def _start(options: argparse.Namespace) -> None:
         **metrics_settings(options),
     )
     print_results(summary, options.out)
-    if summary.get("unfinished_sites"):
-        print("Run this command again to serve the model to the sites that missed the end.")
+    if unfinished := summary.get("unfinished_sites"):
+        print(f"Run this command again to serve the model to {', '.join(unfinished)}.")
 
 
 def _status(options: argparse.Namespace) -> None:

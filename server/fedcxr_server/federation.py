@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from fedcxr.aggregates import FeatureSummary
 from fedcxr.bundle import Bundle
 from fedcxr.config.run import Config
 from fedcxr.errors import FedcxrError
+from fedcxr.methods.dro import GroupWeights
 from fedcxr.methods.standardisation import Reference, pool
 from fedcxr.methods.warm_start import warm_start
 from fedcxr.protocol import Describe, Finish, Finished, Join, Joined, Reply, Request, Train
@@ -92,15 +95,20 @@ class Federation:
                 )
         elif isinstance(reply, Joined) and joined:
             logger.info("Site %s has joined late.", site)
-            self._save(self._state.replace(joined=dict(sorted((joined | {site: reply}).items()))))
+            state = self._state.replace(joined=dict(sorted((joined | {site: reply}).items())))
+            if state.groups and not state.training_is_over:
+                state = state.replace(groups=_with_groups_of(reply, state.groups))
+            self._save(state)
         elif isinstance(reply, Finished) and self._ending:
             self._end(self._ending.replace(finished=self._ending.finished | {site: reply}))
+            if self._folder.summary() is not None:  # The others that missed the end may never come.
+                self._publish(rounds.choose(self._state, self._config))
 
     def _join(self) -> None:
         config = self._folder.config
-        wait = self._wait(config.sites, gathering=True)
+        wait = replace(self._wait(config.sites, gathering=True), one_of=config.labelled_sites)
         if self._state.joined and (patience := self._roster.patience):
-            wait = Wait(wait.needed, wait.deadline, patience.silence_deadline)
+            wait = replace(wait, silence=patience.silence_deadline)
         joined, _ = self._link.ask({site: self._invitation(site) for site in config.sites}, wait)
         if not self._state.joined:
             briefing, groups = census.brief(config, joined), census.initial_groups(config, joined)
@@ -155,7 +163,9 @@ class Federation:
             )
             for site in rounds.trainers(state, config)
         }
-        replies, absent = self._link.ask(requests, self._wait(requests))
+        # Left to themselves, sites without labels would train the model on its own guesses.
+        wait = replace(self._wait(requests), one_of=config.labelled_sites)
+        replies, absent = self._link.ask(requests, wait)
         after = rounds.advance(state, replies, config, self._start)
         if after.round > state.round:
             unjoined = sorted(self._folder.config.sites.keys() - state.joined.keys())
@@ -244,3 +254,16 @@ class Federation:
         for site in ending.finished:
             self._roster.sites[site].finished = True
         return ending
+
+
+def _with_groups_of(latecomer: Joined, groups: GroupWeights) -> GroupWeights:
+    """A new group starts at the mean weight, and the others keep their proportions."""
+    films = Counter(groups.films)
+    films.update({group: count.films for group, count in latecomer.groups.items()})
+    growth = math.log(len(films) / len(groups.films))
+    known = {group: log_weight - growth for group, log_weight in groups.log_weights.items()}
+    return GroupWeights(
+        films=dict(sorted(films.items())),
+        log_weights={group: known.get(group, -math.log(len(films))) for group in sorted(films)},
+        log_normaliser=groups.log_normaliser + growth,
+    )

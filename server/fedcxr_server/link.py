@@ -7,7 +7,7 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -52,6 +52,11 @@ class Wait:
     needed: int
     deadline: float = math.inf
     silence: float = math.inf
+    one_of: Collection[str] = ()  # If any are named, a quorum includes one of them.
+
+    def is_met_by(self, sites: Collection[str]) -> bool:
+        includes = not self.one_of or any(site in sites for site in self.one_of)
+        return includes and len(sites) >= self.needed
 
 
 @dataclass
@@ -97,7 +102,7 @@ class Link:
         for site in errands:
             self._roster.sites[site].awaited_since = time.time()
         started = reminded = time.monotonic()
-        while self._awaited(errands, len(replies), wait):
+        while self._awaited(errands, replies, wait):
             if time.monotonic() - started > wait.deadline:
                 break
             if time.monotonic() - reminded > _REMINDER_SECONDS and self._roster.patience:
@@ -115,15 +120,16 @@ class Link:
 
         waited = time.monotonic() - started
         absent = {site: self._give_up(site, errands[site], waited) for site in sorted(errands)}
-        if len(replies) < wait.needed:
+        if not wait.is_met_by(replies):
             raise SitesFailed(absent)
         for site, reason in absent.items():
             logger.warning("Going on without %s, which %s.", site, reason)
         return cast(dict[str, Answer], dict(sorted(replies.items()))), absent
 
-    def _awaited(self, errands: Mapping[str, _Errand], answered: int, wait: Wait) -> bool:
+    def _awaited(self, errands: Mapping[str, _Errand], done: Collection[str], wait: Wait) -> bool:
         hopeful = {site: errand for site, errand in errands.items() if errand.due < math.inf}
-        return answered < wait.needed <= answered + len(hopeful) or any(
+        may_yet_be_met = not wait.is_met_by(done) and wait.is_met_by({*done, *hopeful})
+        return may_yet_be_met or any(
             errand.reason is None and self._roster.silence(site) < wait.silence
             for site, errand in hopeful.items()
         )

@@ -19,6 +19,7 @@ from fedcxr_server.state import Ending, ServerState, Start
 
 CONFIG_FILE = "config.yaml"
 SUMMARY_FILE = "summary.json"
+_STATE_FILE = "checkpoint/server.safetensors"
 _LOCK_FILE = ".fedcxr-lock"
 # These do not change the result, so they may differ on resuming.
 _FREE_SETTINGS = ("simulation.workers", "federation.")
@@ -28,7 +29,7 @@ class RunFolder:
     def __init__(self, path: Path, config: Config) -> None:
         self.path, self.config = path, config
         self._start_file = path / "checkpoint" / "start.safetensors"
-        self._state_file = path / "checkpoint" / "server.safetensors"
+        self._state_file = path / _STATE_FILE
         self._ending_file = path / "checkpoint" / "ending.safetensors"
 
     @property
@@ -108,6 +109,13 @@ def open_run(path: Path, config: Config, *, resume: bool | None) -> Iterator[Run
         yield folder
     finally:
         lock.release()
+
+
+def sites_of(path: Path) -> set[str]:
+    """The sites of the run in `path`, or none if no run has begun there."""
+    if not (path / CONFIG_FILE).exists() or not (path / _STATE_FILE).exists():
+        return set()
+    return set(load_config(path / CONFIG_FILE).sites)
 
 
 def _refuse_changes(began: Config, now: Config) -> None:
