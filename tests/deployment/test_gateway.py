@@ -9,6 +9,7 @@ import zipfile
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -27,7 +28,7 @@ from fedcxr_server.deployment.superlink import SuperLink
 from fedcxr_server.link import Link, SitesFailed, Wait
 from fedcxr_server.roster import Roster
 from fedcxr_site.app import client_app
-from fedcxr_site.deployment import supernode
+from fedcxr_site.deployment import service, supernode
 from fedcxr_site.deployment.contact import Contact, Unreachable
 from fedcxr_site.deployment.kit import SiteKit
 from tests.deployment.harness import PATIENCE, command, free_port
@@ -195,10 +196,10 @@ def test_large_messages_arrive_whole_and_flowers_store_does_not_grow(centre):
         return Described(summary=None)
 
     def rounds():
-        stored = []
+        state, stored = centre.superlink.state, []
         for number in range(5):
             centre.link.ask({"north": question(number, 2_000_000)}, Wait(1, PATIENCE))
-            stored.append(centre.superlink.stored_objects())
+            stored.append(len(state.object_store) + len(state._object_push_sessions))
         return stored
 
     assert centre.serve(answer, rounds) == [0] * 5
@@ -236,6 +237,20 @@ def test_a_wrong_clock_is_named(centre, monkeypatch):
     monkeypatch.setattr(node_auth_http_interceptor, "now", ahead)
     with pytest.raises(Unreachable, match="NTP"):
         centre.greet("north")
+
+
+def test_a_connected_site_outlasts_its_key_missing_for_a_moment(centre, monkeypatch):
+    monkeypatch.setattr(service, "Vitals", lambda *_: SimpleNamespace(health=lambda: None))
+    site = service.Service(SiteKit(centre.deployment.kit("west")), stay=False)
+    assert site._beat()
+    centre.superlink.admit({})  # as while a kit is being copied over the server's
+    assert not site._beat()
+    centre.superlink.admit(centre.kit.public_keys())
+    assert site._beat()
+
+    centre.superlink.admit({})
+    monkeypatch.setattr(service, "_REFUSAL_SECONDS", 0)
+    assert not site._beat() and site._refusal
 
 
 def test_a_revoked_site_says_so_and_exits(centre):

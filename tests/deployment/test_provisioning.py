@@ -8,11 +8,13 @@ import yaml
 import fedcxr
 from fedcxr import FedcxrError
 from fedcxr.api.check import check_kit
+from fedcxr.api.server import start_server
 from fedcxr.api.site import make_site_key
 from fedcxr.config.loading import load_config
 from fedcxr.deployment.keys import read_private_key
 from fedcxr_server.deployment.certificates import certified_hosts, read_certificate
 from fedcxr_server.deployment.kit import ServerKit
+from fedcxr_server.run_folder import open_run
 from fedcxr_site.deployment.kit import SiteKit
 from tests.deployment.harness import DEPLOY, command, program
 
@@ -80,6 +82,26 @@ def test_a_revoked_site_comes_back_only_with_a_key_of_its_own(provision, tmp_pat
         provision(public_keys={"north": tmp_path / "hospital/site.key"})
     with pytest.raises(FedcxrError, match="--replace"):
         make_site_key(tmp_path / "hospital")
+
+
+def test_only_a_new_certificate_needs_the_authority(provision, tmp_path):
+    provision()
+    authority = (tmp_path / "kits/authority").rename(tmp_path / "safe")
+    server = provision(["north", "west", "east"], revoke=["west"])
+    assert server.public_keys().keys() == {"north", "east"}
+    assert (tmp_path / "kits/sites/east/ca.crt").read_text() == (authority / "ca.crt").read_text()
+    with pytest.raises(FedcxrError, match="Put it back"):
+        provision(renew=True)
+
+
+def test_a_site_added_during_a_run_does_not_keep_it_from_resuming(provision, tmp_path):
+    server, run = provision(), tmp_path / "run"
+    with open_run(run, load_config(server.config_file), resume=None) as folder:
+        folder.save(folder.state())
+        (run / "summary.json").write_text('{"rounds": 2}')  # so that nothing need be served
+    east = {"labels": "none", "prevalence": "like-others"}  # which would move the defaults
+    provision(config={"sites": {"north": {}, "west": {}, "east": east}})
+    assert start_server(server.path, out=run) == {"rounds": 2}
 
 
 @pytest.mark.parametrize(

@@ -44,13 +44,13 @@ def make_authority(folder: Path) -> None:
 
 def certify_server(authority: Path, hosts: Sequence[str], days: int, path: Path) -> None:
     """The key and its certificate share one file, so that a renewal replaces both at once."""
-    issuer = read_certificate(authority / CA_FILE)
     try:
         signer = serialization.load_pem_private_key((authority / _CA_KEY_FILE).read_bytes(), None)
     except (FileNotFoundError, ValueError):
         signer = None
     if not isinstance(signer, ec.EllipticCurvePrivateKey):
         raise ConfigError(f"A new certificate needs {authority / _CA_KEY_FILE}. Put it back.")
+    issuer = read_certificate(authority / CA_FILE)
     key = ec.generate_private_key(ec.SECP384R1())
     names = [x509.IPAddress(ip) if (ip := as_ip(host)) else x509.DNSName(host) for host in hosts]
     issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())

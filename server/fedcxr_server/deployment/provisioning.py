@@ -63,7 +63,10 @@ class Kits:
     def __init__(self, path: Path, config: Config) -> None:
         self._path, self._config = path, config
         self._authority, self.server = path / "authority", ServerKit(path / "server")
-        if path.exists() and any(path.iterdir()) and not (self._authority / CA_FILE).exists():
+        self._ca_file = self._authority / CA_FILE
+        if not self._ca_file.exists() and self.server.settings_file.exists():
+            self._ca_file = self.server.path / CA_FILE  # The authority is being kept elsewhere.
+        if path.exists() and any(path.iterdir()) and not self._ca_file.exists():
             raise ConfigError(f"{path} is not empty, and holds no kits. Choose another --out.")
 
     def settings(
@@ -106,9 +109,9 @@ class Kits:
     ) -> Iterator[str]:
         """`values` are the config as written, so that later overrides still move its defaults."""
         kit = self.server
-        for folder in (self._authority, kit.path):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (self._authority / CA_FILE).exists():
+        kit.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._ca_file.exists():
+            self._authority.mkdir(mode=0o700, exist_ok=True)
             certificates.make_authority(self._authority)
             yield f"Made the certificate authority, {self._authority}. Keep it off the server."
         hosts = [str(as_ip(h) or h) for h in (endpoint(settings.address).host, *settings.names)]
@@ -120,7 +123,7 @@ class Kits:
         ):
             certificates.certify_server(self._authority, hosts, days, kit.identity_file)
             yield f"Certified the server as {', '.join(hosts)} for {days} days."
-        write_atomically(kit.path / CA_FILE, (self._authority / CA_FILE).read_bytes())
+        write_atomically(kit.path / CA_FILE, self._ca_file.read_bytes())
         write_atomically(kit.settings_file, _yaml(settings.model_dump(mode="json")))
         write_atomically(kit.config_file, _yaml(self._without_local_paths(values)))
 
@@ -156,7 +159,7 @@ class Kits:
             seed=config.seed,
         )
         write_atomically(kit / INVITATION_FILE, _yaml(invitation.model_dump(mode="json")))
-        write_atomically(kit / CA_FILE, (self._authority / CA_FILE).read_bytes())
+        write_atomically(kit / CA_FILE, self._ca_file.read_bytes())
         if not (kit / SITE_FILE).exists():
             write_atomically(kit / SITE_FILE, self._site_file(site))
             yield f"Made the kit of {site}, {kit}."

@@ -132,9 +132,6 @@ class SuperLink(InMemoryGrid):
             and len(list(objects.iterate_object_tree(tree))) <= _MAX_OBJECTS
         )
 
-    def stored_objects(self) -> int:
-        return len(self._store) + len(self._state._object_push_sessions)
-
     def get_nodes(self) -> Iterable[NodeInfo]:
         """The absent too: a request waits here until its site connects."""
         return self._state.get_node_info()

@@ -1,5 +1,6 @@
 """A site's pre-flight check. It sends nothing about patients."""
 
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -39,8 +40,8 @@ def examine(kit: SiteKit, read_data: Callable[[], DataReport]) -> Iterator[Findi
 def _data(kit: SiteKit, report: DataReport) -> Finding:
     patients, minimum = report.patients["train"], kit.settings.policy.min_patients
     if report.faults and not kit.settings.skip_faults:
-        advice = f"{len(report.faults):,} faults. `fedcxr check --kit {kit.path}` lists them."
-        return Finding("data", False, advice)
+        command = shlex.join(["fedcxr", "check", str(kit.settings.data), "--kit", str(kit.path)])
+        return Finding("data", False, f"{len(report.faults):,} faults. `{command}` lists them.")
     advice = f" `policy.min_patients` needs {minimum}; add patients." * (patients < minimum)
     return Finding("data", not advice, f"{patients:,} training patients.{advice}")
 

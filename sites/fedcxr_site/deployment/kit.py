@@ -26,7 +26,8 @@ class SiteKit:
     def require_data(self) -> None:
         if self.settings.data is None:
             raise ConfigError(
-                f"Say where the films are: set `data` in {self.path / SITE_FILE}, or give --data."
+                f"Say where the films are: set `data` in {self.path / SITE_FILE}, or give --data "
+                "(to `fedcxr check`, give DATA)."
             )
         if not self.settings.data.exists():
             raise ConfigError(

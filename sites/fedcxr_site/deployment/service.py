@@ -1,6 +1,7 @@
 """A hospital's client: it dials out, answers the server, and reconnects for as long as it takes."""
 
 import logging
+import math
 import threading
 import time
 from contextlib import suppress
@@ -21,6 +22,7 @@ from fedcxr_site.site import Site
 logger = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 1
+_REFUSAL_SECONDS = 60  # A key goes missing for a moment when a kit is copied over the server's.
 
 
 class Service:
@@ -42,6 +44,7 @@ class Service:
         self._vitals = Vitals(site, kit)
         self._over = threading.Event()
         self._refusal: Unreachable | None = None
+        self._last_accepted = -math.inf
         self._news = ""
 
     def run(self, metrics: tuple[int | None, str]) -> None:
@@ -79,13 +82,13 @@ class Service:
             greeting = self._contact.greet(self._vitals.health())
         except Unreachable as hurdle:
             self._vitals.connected = False
-            if hurdle.hurdle == "key":
+            if hurdle.hurdle == "key" and time.monotonic() > self._last_accepted + _REFUSAL_SECONDS:
                 self._refusal = hurdle
                 self._over.set()
             else:
                 self._tell(hurdle.hurdle, f"{hurdle} Trying again.")
             return False
-        self._vitals.connected = True
+        self._vitals.connected, self._last_accepted = True, time.monotonic()
         if greeting.finished and not self._stay:
             self._over.set()
             return False
