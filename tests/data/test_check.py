@@ -74,7 +74,7 @@ def test_options_and_a_config_give_the_same_report(tmp_path, capsys):
         "task: {classes: [normal, tb]}\n"
         "sites:\n"
         "  a: {data: labels.csv, columns: {image: File, label: Dx}, label_map: {tb: null}}\n"
-        "  b: {data: images, labels: none}\n"
+        "  b: {data: images, labels: none, prevalence: like-others}\n"
     )
     assert main(["check", str(tmp_path / "run.yaml"), "--site", "a"]) == 0
     assert capsys.readouterr().out == f"Site a: {printed}"
