@@ -63,7 +63,8 @@ def _cell(value: float | None, form: str) -> str:
 def _model_line(summary: dict[str, Any]) -> str:
     kept = f"round {summary['chosen_round']} of {summary['rounds']}"
     if summary["chosen_round"] == 0:
-        kept = "the warm start" + (", which no round beat on validation" * bool(summary["rounds"]))
+        kept = "the warm start" if summary["warm_start"] else "the untrained model"
+        kept += ", which no round beat on validation" * bool(summary["rounds"])
     elif summary["selection"] == "average":
         kept = f"the average of the later of {summary['rounds']} rounds"
     return f"Model: {summary['encoder']}, BatchNorm {summary['batch_norm']}; kept {kept}."

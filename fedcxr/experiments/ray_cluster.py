@@ -85,6 +85,7 @@ def _start(home: Path, workers: int) -> None:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Listen on loopback only, on Linux too.
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+        "RAY_worker_niceness": "0",  # At Ray's 15, any other busy process starves the sites.
         "RAY_enable_metrics_collection": "0",
         **REUSE_FREED_MEMORY,
     }

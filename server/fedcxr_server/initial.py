@@ -90,4 +90,4 @@ def _from_file(config: Config, path: Path) -> Encoder:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]
+    return str(error).strip().partition("\n")[0].partition(". ")[0][:200].rstrip(".") + "."

@@ -28,6 +28,7 @@ def summarise_run(
         "classes": list(classes),
         "encoder": config.model.encoder,
         "batch_norm": config.training.batch_norm,
+        "warm_start": config.warm_start,
         "rounds": state.round,
         "selection": config.selection.method,
         "chosen_round": chosen.round,

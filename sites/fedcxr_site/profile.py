@@ -51,10 +51,13 @@ def fit_profile(
         if "feature_mean" not in own:
             own = own | standardise(pooled, labels, stated, bundle.reference)
         runner.network.load(bundle.weights | own)
-        # A site that has merely never seen a class is left able to predict it.
-        if stated is not None or prevalence.all():
-            offset = prevalence_offset(runner.logits(pooled), prevalence)
-            own = own | {"logit_offset": offset.astype(np.float32)}
+        logits = runner.logits(pooled)
+        offset = (
+            prevalence_offset(logits, prevalence)
+            if stated is not None
+            else _offset_among_seen(logits, prevalence)
+        )
+        own = own | {"logit_offset": offset.astype(np.float32)}
     runner.network.load(bundle.weights | own)
     return Profile(
         model_digest=bundle.digest(),
@@ -62,3 +65,10 @@ def fit_profile(
         prevalence=prevalence,
         prevalence_is_stated=stated is not None,
     )
+
+
+def _offset_among_seen(logits: Array, prevalence: Array) -> Array:
+    """Balances only the classes that a site has, so that it can still name one it never saw."""
+    seen, offset = prevalence > 0, np.zeros_like(prevalence)
+    offset[seen] = prevalence_offset(logits[:, seen], prevalence[seen])
+    return np.asarray(np.where(seen, offset - prevalence @ offset, 0))

@@ -62,7 +62,7 @@ def test_neither_workers_nor_kills_nor_ctrl_c_change_the_result(start, simulate,
         for connection in process.net_connections("inet"):
             for host, _ in filter(None, (connection.laddr, connection.raddr)):
                 assert ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback, process
-    killed.kill()
+    os.killpg(killed.pid, signal.SIGKILL)
     assert_all_end(family)
 
     interrupted = start(3, "--resume")

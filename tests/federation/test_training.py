@@ -188,6 +188,9 @@ def test_a_class_from_one_site_is_reported(simulate, tables, tmp_path):
     run = simulate({"sites.west.data": table, "task.classes": ["clear", "opacity", "third"]})
     assert run.summary["single_site_classes"] == {"third": "west"}
     assert run.summary["sites"]["west"]["test"]["auroc"] is None
+    south = fedcxr.predict(run, tables["south"], site="south")
+    among_seen = south.p_opacity / (south.p_opacity + south.p_clear)
+    assert among_seen.mean() == pytest.approx(0.35, abs=0.05) and south.p_third.mean() > 1e-3
 
 
 def test_lungs_are_learnt_from_one_site_and_drawn_at_another(simulate, tables, tmp_path):
