@@ -10,6 +10,7 @@ from fedcxr.config.loading import load_config
 from fedcxr.protocol import Trained
 from fedcxr_site.data.loading import load_site_data
 from fedcxr_site.prediction import open_model
+from fedcxr_site.runner import Runner
 from tests.runs import TINY_BATCH_NORM, digest, read_table, rounds, save_table, weights
 
 FULL_BATCH_SGD = {
@@ -236,3 +237,23 @@ def test_scaffolds_corrections_cancel_as_the_shares_change(simulate, wiretap):
 def test_a_group_that_is_seldom_drawn_still_moves(simulate):
     run = simulate({"dro.groups": ["sex", "class"], "training.local_steps": 1})
     assert all(weight != pytest.approx(0.25) for weight in run.summary["dro"]["weights"].values())
+
+
+def test_mixed_precision_takes_nearly_the_same_step(simulate, monkeypatch):
+    """A GPU's half-precision path, driven on whatever device there is."""
+    settings = FULL_BATCH_SGD | {"rounds": 1, "model.segmentation": True}
+    settings |= {"aggregation.method": "scaffold", "training.batch_size": 16}
+    start, full = weights(simulate(settings | {"rounds": 0})), weights(simulate(settings))
+    build = Runner.__init__
+
+    def in_half_precision(runner, *arguments):
+        build(runner, *arguments)
+        runner.mixed_precision = True
+
+    monkeypatch.setattr(Runner, "__init__", in_half_precision)
+    half = weights(simulate(settings))
+
+    def distance(one, other):
+        return np.sqrt(sum(np.square(one[name] - other[name]).sum() for name in one))
+
+    assert distance(half, full) < 0.2 * distance(full, start)
