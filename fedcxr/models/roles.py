@@ -1,5 +1,6 @@
 """Which tensors are trained, which of those travel, and which stay at a site."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import nn
@@ -24,13 +25,17 @@ def batch_norms(network: nn.Module) -> dict[str, nn.Module]:
     return {name: part for name, part in network.named_modules() if isinstance(part, _BatchNorm)}
 
 
+def running_statistics(norms: Iterable[str]) -> list[str]:
+    return [f"{norm}.running_{moment}" for norm in norms for moment in ("mean", "var")]
+
+
 def assign_roles(network: Network, settings: Training) -> Roles:
     """`frozen` BatchNorm keeps its statistics; its scale and shift train like any parameter."""
     encoder = [f"encoder.{name}" for name, _ in network.encoder.named_parameters()]
     frozen = set(encoder[: round(len(encoder) * (1 - settings.unfrozen))])
     trained = [name for name, _ in network.named_parameters() if name not in frozen]
     norms = batch_norms(network) if settings.batch_norm != "frozen" else {}
-    moving = trained + [f"{norm}.running_{moment}" for norm in norms for moment in ("mean", "var")]
+    moving = trained + running_statistics(norms)
     local = []
     if settings.batch_norm == "per-site":
         local = [name for name in moving if name.rpartition(".")[0] in norms]

@@ -7,7 +7,7 @@ from fedcxr.bundle import Bundle, Profile
 from fedcxr.methods import standardisation
 from fedcxr.methods.prevalence import prevalence_offset
 from fedcxr.methods.standardisation import Reference
-from fedcxr.models.roles import batch_norms
+from fedcxr.models.roles import batch_norms, running_statistics
 from fedcxr.records import Array, Tensors
 from fedcxr_site.data.dataset import Pixels
 from fedcxr_site.runner import Runner
@@ -35,10 +35,7 @@ def estimate_batch_norm(runner: Runner, images: Pixels, rows: Array) -> Tensors:
         batches = (runner.tensor(images, part) for part in parts)
         torch.optim.swa_utils.update_bn(batches, runner.network)
     tensors = runner.network.tensors()
-    names = (
-        f"{n}.running_{moment}" for n in batch_norms(runner.network) for moment in ("mean", "var")
-    )
-    return {name: tensors[name] for name in names}
+    return {name: tensors[name] for name in running_statistics(batch_norms(runner.network))}
 
 
 def fit_profile(

@@ -7,8 +7,10 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fedcxr.aggregates import UNLABELLED
+
 SplitName = Literal["train", "validation", "test"]
-NO_LABEL = -1
+NO_LABEL = UNLABELLED
 
 
 class Pixels(Protocol):
