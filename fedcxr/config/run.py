@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from fedcxr.config.base import Settings
 from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.evaluation import Evaluation
 from fedcxr.config.federation import Patience
 from fedcxr.config.methods import (
     Aggregation,
@@ -86,6 +87,7 @@ class Recipe(Settings):
     self_training: SelfTraining | None = None
     alignment: Alignment = Alignment()
     dro: Dro | None = None
+    evaluation: Evaluation = Evaluation()
 
     def self_trains_in(self, number: int) -> bool:
         return self.self_training is not None and number >= self.self_training.first_round
