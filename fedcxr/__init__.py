@@ -8,11 +8,13 @@ from fedcxr.errors import FedcxrError
 if TYPE_CHECKING:
     from fedcxr.api.adapt import adapt
     from fedcxr.api.check import check
+    from fedcxr.api.export import export
     from fedcxr.api.predict import predict
     from fedcxr.api.provision import provision
+    from fedcxr.api.report import report
     from fedcxr.api.simulate import simulate
 
-__all__ = ["FedcxrError", "adapt", "check", "predict", "provision", "simulate"]
+__all__ = ["FedcxrError", "adapt", "check", "export", "predict", "provision", "report", "simulate"]
 
 
 def __getattr__(name: str) -> Any:

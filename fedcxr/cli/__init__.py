@@ -5,10 +5,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from fedcxr.cli import adapt, check, predict, provision, server, simulate, site
+from fedcxr.cli import adapt, check, export, predict, provision, report, server, simulate, site
 from fedcxr.errors import FedcxrError
 
-COMMANDS = (simulate, check, predict, adapt, provision, server, site)
+COMMANDS = (simulate, check, predict, adapt, report, export, provision, server, site)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
