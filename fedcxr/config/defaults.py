@@ -6,6 +6,7 @@ from typing import Any
 
 from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config
+from fedcxr.config.volume_defaults import volume_defaults
 from fedcxr.errors import ConfigError
 
 _HEALTHY = {"normal", "healthy", "clear", "no finding"}
@@ -22,6 +23,7 @@ def _opacity_task(classes: tuple[str, ...]) -> dict[str, str]:
 
 def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
     """Yield (dotted key, value), the most binding first."""
+    yield from volume_defaults(config)
     if config.model.encoder == COMPACT:
         yield "model.weights", "none"
     if config.model.weights == "none":

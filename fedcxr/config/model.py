@@ -10,6 +10,20 @@ from fedcxr.config.base import Settings, beside_config
 COMPACT = "compact"
 
 
+class Volume(Settings):
+    """How a CT scan is read, and how its slices' features become the scan's."""
+
+    depth: int = Field(default=64, ge=2, le=1024)
+    # In Hounsfield units: the usual lung window, in which slices are also exported as pictures.
+    window_level: float = -600.0
+    window_width: float = Field(default=1500.0, ge=1)
+    aggregator: Literal["transformer", "mean", "attention"] = "transformer"
+    # The paper's head has both before its linear layer.
+    layer_norm: bool = False
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    chunk: int = Field(default=32, ge=4)  # slices in the encoder at once
+
+
 class Architecture(Settings):
     """All that is needed to build the network, at a site or from a stored model."""
 
@@ -20,6 +34,13 @@ class Architecture(Settings):
     pooled_stages: int = Field(default=3, ge=1)
     segmentation: bool = False
     separable: bool = False
+    volume: Volume | None = None  # for CT, and only then
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one film or scan, without its single channel."""
+        square = (self.image_size, self.image_size)
+        return (self.volume.depth, *square) if self.volume else square
 
 
 class Model(Architecture):

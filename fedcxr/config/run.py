@@ -33,7 +33,7 @@ def _refuse_repeats(names: Iterable[str]) -> None:
 
 
 class Task(Settings):
-    modality: Literal["xray"] = "xray"
+    modality: Literal["xray", "ct"] = "xray"
     classes: tuple[Name, ...] = Field(min_length=2)
 
     @field_validator("classes")
@@ -91,6 +91,16 @@ class Recipe(Settings):
 
     def self_trains_in(self, number: int) -> bool:
         return self.self_training is not None and number >= self.self_training.first_round
+
+    @model_validator(mode="after")
+    def _fits_the_modality(self) -> Self:
+        if self.task.modality == "xray" and self.model.volume:
+            raise ValueError("`model.volume` is for CT; set `task.modality: ct`, or take it out")
+        for_films = {"model.segmentation": self.model.segmentation, "opacities": self.opacities}
+        for key, is_on in for_films.items():
+            if is_on and self.task.modality == "ct":
+                raise ValueError(f"`{key}` is for X-rays, and `task.modality` is ct; take it out")
+        return self
 
     @model_validator(mode="after")
     def _paints_known_classes(self) -> Self:

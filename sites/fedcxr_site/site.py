@@ -91,6 +91,7 @@ class Site:
             seed=recipe.seed,
             threads=self._threads,
             masks=recipe.model.segmentation,
+            volume=recipe.model.volume,
         )
         self._gate = self._gate_for(request, data)
         folder = self._results / request.run if self._many_runs else self._folder

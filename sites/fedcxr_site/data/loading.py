@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.model import Volume
 from fedcxr.errors import DataError
 from fedcxr_site.data.cache import temporary_cache
 from fedcxr_site.data.dataset import Pixels, SiteData
@@ -42,8 +43,13 @@ def load_site_data(
     seed: int,
     threads: int,
     masks: bool = True,
+    volume: Volume | None = None,
 ) -> SiteData:
-    """Check, decode and split a site's films. Any fault is a DataError unless `skip_faults`."""
+    """Check, decode and split a site's films. Any fault is a DataError unless `skip_faults`.
+
+    With the architecture's `volume`, each film is a CT scan of shape (depth, size, size).
+    """
+    _refuse(volume)
     found = survey(source, classes=classes, labels=labels, size=size, threads=threads, masks=masks)
     if found.faults and not source.skip_faults:
         raise _list_faults(found)
@@ -79,11 +85,24 @@ def load_site_data(
     )
 
 
-def load_films(path: Path, *, size: int, threads: int, source: DataSource | None = None) -> Films:
+def _refuse(volume: Volume | None) -> None:
+    if volume:
+        raise DataError("CT scans cannot be read yet.")
+
+
+def load_films(
+    path: Path,
+    *,
+    size: int,
+    threads: int,
+    source: DataSource | None = None,
+    volume: Volume | None = None,
+) -> Films:
     """Every frontal chest film in a file, folder or table, with the pixels that training sees.
 
     `source` says how to read a table; its `data` is ignored. Nothing is kept on disk.
     """
+    _refuse(volume)
     source = (source or DataSource()).model_copy(update={"name_pattern": None})
     optional = {*source.columns, *KNOWN_COLUMNS}.difference(FILM_COLUMNS)
     with temporary_cache(decode_film, (size, size), threads) as cache:
