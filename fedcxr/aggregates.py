@@ -71,3 +71,82 @@ class Dice(Count):
 class Update(Aggregate):
     change: Tensors  # the site's weights after the round, less those it was sent
     control: Tensors = Field(default_factory=dict)  # for SCAFFOLD
+
+
+class Estimate(Record):
+    """A figure with its 95% interval. It leaves a site only inside an aggregate."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Detection(Record):
+    """How well some films, the cases, are told from the rest.
+
+    Its counts are of the cases, and are held to `policy.min_patients_per_scored_class`.
+    """
+
+    films: int = Field(ge=1)
+    patients: int = Field(ge=1)
+    auroc: Estimate | None
+    sensitivity: Estimate
+    specificity: Estimate | None
+    precision: Estimate | None
+    f1: Estimate
+    specificity_at_90: Estimate | None  # at whichever threshold gives 90% sensitivity
+    specificity_at_95: Estimate | None
+
+
+class Performance(Count):
+    """Everything that is said of one set of test films."""
+
+    auroc: Estimate | None
+    accuracy: Estimate
+    macro_f1: Estimate | None
+    brier: Estimate
+    ece: Estimate
+    ece_debiased: Estimate
+    classes: dict[int, Detection]  # each against the rest, by the likeliest class
+    screening: Detection | None  # any finding against none, by the site's threshold
+
+
+class Bin(Count):
+    """Films that were given similar probabilities of one class."""
+
+    cases: int = Field(ge=0)
+    probability: Share  # their mean
+    observed: Estimate  # the share that are cases
+
+
+class Baseline(Record):
+    """The model that the site would have had alone, on the same test films."""
+
+    auroc: Estimate | None
+    accuracy: Estimate
+    auroc_gain: Estimate | None  # the federation's less this one's
+    accuracy_gain: Estimate
+
+
+class Evidence(Count):
+    """What a site's test films say of the final model."""
+
+    overall: Performance
+    groups: dict[str, dict[str, Performance]]  # column -> value -> figures
+    curves: dict[int, list[Bin]]  # by class, from the lowest probabilities up
+    baseline: Baseline | None = None
+    border_auroc: Estimate | None = None  # of a classifier that sees only the image's border
+
+
+class TemperatureLosses(Count):
+    """The summed log loss of validation films when their logits are multiplied by each slope."""
+
+    SLOPES: ClassVar[tuple[float, ...]] = (0.25, 0.5, 1.0, 2.0, 4.0)
+    totals: tuple[float, float, float, float, float]
+
+
+class Operating(Aggregate):
+    """The two numbers that a site's calibration comes to, each to two significant figures."""
+
+    temperature: float = Field(gt=0)
+    threshold: Share | None

@@ -122,6 +122,9 @@ class Profile(Stored):
     tensors: Tensors
     prevalence: Array  # (classes,)
     prevalence_is_stated: bool  # rather than counted from labels
+    # A film is flagged when 1 - p[healthy] is at least `threshold`. Both are set, or neither.
+    healthy: int | None = None
+    threshold: float | None = None
 
 
 def file_name(site: str) -> str:
