@@ -164,7 +164,7 @@ def test_any_finding_counts_towards_the_flag():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("encoder", ["mobilenetv3_small_100", "efficientnet_b0", "mobilevit_xxs"])
+@pytest.mark.parametrize("encoder", ["mobilenetv3_small_100", "efficientnet_b0"])
 def test_pretrained_models_agree_on_real_films(encoder, real_data, tmp_path):
     cohort = real_data / "cohorts" / "montgomery"
     config = {

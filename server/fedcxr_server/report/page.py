@@ -1,5 +1,6 @@
 """Sections to one HTML file that needs no network and no script."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -10,6 +11,8 @@ from fedcxr_server.report.blocks import Section
 from fedcxr_server.report.charts import STYLES
 
 REPORT_FILE = "report.html"
+# In a name, these would reverse the figures that follow it.
+_DIRECTION_CONTROLS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
 @cache
@@ -30,4 +33,5 @@ def render_page(title: str, sections: Sequence[Section], *, subtitle: str = "") 
     """The first section should be the summary: the contents follow it. Empty ones are left out."""
     filled = [section for section in sections if section.blocks]
     page = _templates().get_template("page.html")
-    return page.render(title=title, subtitle=subtitle, sections=filled)
+    text = page.render(title=title, subtitle=subtitle, sections=filled)
+    return _DIRECTION_CONTROLS.sub("\ufffd", text)

@@ -1,0 +1,239 @@
+"""What a run shows, in plain words. A difference is called clear only if its interval says so."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from itertools import permutations
+
+from fedcxr.config.prevalence import in_words
+from fedcxr_server.report.blocks import Block, Callout, Facts, Section, Text, Tile, Tiles
+from fedcxr_server.report.figures import GAIN, SHARE, phrase
+from fedcxr_server.report.stored import Figure, Run
+from fedcxr_server.report.wording import counted, figure, interval, listed
+
+
+def summary(run: Run) -> Section:
+    blocks: list[Block] = [Text(introduction(run), lead=True), Tiles(list(_tiles(run)))]
+    return Section("Summary", [*blocks, *warnings(run), Facts(answers(run))])
+
+
+def introduction(run: Run) -> str:
+    sites = counted(len(run.sites), "simulated site" if run.is_simulated else "site")
+    text = (
+        f"{sites} trained one model to sort {run.images} into {listed(run.summary.classes, 8)}, "
+        f"without sharing an image."
+    )
+    if films := sum(scores.films for scores in run.scored.values()):
+        text += f" It was then tested on {counted(films, run.noun)} of patients it had not seen."
+    return text
+
+
+def answers(run: Run) -> dict[str, str]:
+    questions: dict[str, Callable[[Run], Iterator[str]]] = {
+        "Does it work at each site?": _at_each_site,
+        "For every patient group?": _for_each_group,
+        "Was federating worth it?": _against_training_alone,
+        "Would it do for screening?": _screening,
+        "Can its probabilities be trusted?": _calibration,
+        "What is not known?": _gaps,
+    }
+    said = {question: " ".join(answer(run)) for question, answer in questions.items()}
+    return {question: answer for question, answer in said.items() if answer}
+
+
+def warnings(run: Run) -> Iterator[Callout]:
+    if run.is_demo:
+        text = "They are drawn phantoms, so these figures say nothing about patients."
+        yield Callout(f"The {run.noun}s are synthetic", text, "note")
+    for label, name in run.summary.single_site_classes.items():
+        yield Callout(
+            f"{label} comes from {name} alone",
+            f"The model may have learnt to recognise that site's scanner rather than {label}, "
+            "and nothing here can tell the two apart.",
+        )
+    borders = [
+        f"{name} (AUROC {figure(site.shortcut.border_auroc.value)})"
+        for name, site in run.sites.items()
+        if site.shortcut and site.shortcut.likely
+    ]
+    if borders:
+        yield Callout(
+            "a likely shortcut",
+            f"The image's border alone predicts the label at {listed(borders)}. The model may be "
+            "reading how images were taken or labelled rather than the chest, so its scores "
+            "there may not hold elsewhere.",
+        )
+    if failing := [name for name, auroc in _aurocs(run).items() if auroc.value < 0.5]:
+        yield Callout(
+            f"below chance at {listed(failing)}",
+            "The AUROC there is under 0.5, which is what guessing would give. Do not rely on the "
+            "model there.",
+        )
+
+
+def _tiles(run: Run) -> Iterator[Tile]:
+    def tile(label: str, shown: Figure, form: str) -> Tile:
+        span = interval(shown.low, shown.high, form)
+        return Tile(label, figure(shown.value, form), span and f"95% interval {span}")
+
+    aurocs = _aurocs(run)
+    if run.mean_auroc:
+        yield tile("Mean AUROC" if len(aurocs) > 1 else "AUROC", run.mean_auroc, ".2f")
+    if len(aurocs) > 1:
+        name, lowest = _extremes(aurocs)[0]
+        yield tile(f"Lowest AUROC: {name}", lowest, ".2f")
+    if gain := run.summary.overall.auroc_gain:
+        yield tile("AUROC gained by federating", gain, "+.2f")
+    films = sum(site.splits["train"].films for site in run.sites.values() if "train" in site.splits)
+    yield Tile(f"Training {run.noun}s", f"{films:,}", f"at {counted(len(run.sites), 'site')}")
+
+
+def _aurocs(run: Run) -> dict[str, Figure]:
+    return {name: scores.auroc for name, scores in run.scored.items() if scores.auroc}
+
+
+def _extremes(figures: Mapping[str, Figure]) -> tuple[tuple[str, Figure], tuple[str, Figure]]:
+    ranked = sorted(figures.items(), key=lambda entry: entry[1].value)
+    return ranked[0], ranked[-1]
+
+
+def _range(figures: Mapping[str, Figure], form: str = ".2f") -> str:
+    (first, lowest), (last, highest) = _extremes(figures)
+    if len(figures) == 1:
+        return f"is {phrase(lowest, form)} at {first}"
+    return f"runs from {phrase(lowest, form)} at {first} to {phrase(highest, form)} at {last}"
+
+
+def _at_each_site(run: Run) -> Iterator[str]:
+    if not (aurocs := _aurocs(run)):
+        yield "This run cannot say: no site has an AUROC."
+        return
+    if run.has_intervals:
+        unproven = [name for name, auroc in aurocs.items() if not auroc.lies_above(0.5)]
+        if not unproven:
+            yield "It is clearly better than chance at every site that has an AUROC."
+        elif proven := len(aurocs) - len(unproven):
+            yield (
+                f"It is clearly better than chance at {counted(proven, 'site')}, but was not "
+                f"shown to be at {listed(unproven)}."
+            )
+        else:
+            yield "It was not shown to be better than chance at any site."
+    yield f"AUROC, where 0.5 is chance and 1 is perfect, {_range(aurocs)}."
+
+
+def _for_each_group(run: Run) -> Iterator[str]:
+    aurocs: dict[str, Figure] = {}
+    peers: dict[tuple[str, str], dict[str, Figure]] = defaultdict(dict)
+    for site, column, value, scores in run.groups:
+        if scores.auroc:
+            aurocs[f"{column} {value} at {site}"] = peers[site, column][value] = scores.auroc
+    if not aurocs:
+        if run.has_intervals:
+            yield (
+                "This run cannot say: no site reported an AUROC for any group. That takes a "
+                "column such as sex or age, and enough test patients in each group."
+            )
+        return
+    name, lowest = _extremes(aurocs)[0]
+    groups = counted(len(aurocs), "group")
+    yield f"Of {groups} with an AUROC, the lowest is {name}, with {phrase(lowest)}."
+    behind = dict.fromkeys(
+        f"{column} {value} at {site}"
+        for (site, column), values in peers.items()
+        for (value, one), (_, other) in permutations(values.items(), 2)
+        if other.low is not None and one.lies_below(other.low)
+    )
+    if behind:
+        yield f"It does clearly worse for {listed(behind)} than for another group at the same site."
+    elif any(len(values) > 1 for values in peers.values()):
+        yield "Within each site the groups' intervals overlap, which does not prove them equal."
+
+
+def _against_training_alone(run: Run) -> Iterator[str]:
+    gains = {
+        name: site.baseline.auroc_gain
+        for name, site in run.sites.items()
+        if site.baseline and site.baseline.auroc_gain
+    }
+    if not gains:
+        if run.has_intervals:
+            yield "This run cannot say: no site could compare it with a model trained alone."
+        return
+    if (mean := run.summary.overall.auroc_gain) is not None:
+        verdict = "Not shown."
+        if mean.lies_above(0) or mean.lies_below(0):
+            verdict = "Yes, on average." if mean.value > 0 else "No, on average."
+        yield f"{verdict} Against each site's own model, AUROC changed by {phrase(mean, GAIN)}."
+    better = [name for name, gain in gains.items() if gain.lies_above(0)]
+    worse = [name for name, gain in gains.items() if gain.lies_below(0)]
+    unclear = [name for name in gains if name not in better + worse]
+    outcomes = {"clearly better": better, "clearly worse": worse, "not clearly different": unclear}
+    parts = [f"{outcome} at {listed(names, 4)}" for outcome, names in outcomes.items() if names]
+    yield f"The shared model is {'; '.join(parts)}."
+
+
+def _screening(run: Run) -> Iterator[str]:
+    found = {name: scores.screening for name, scores in run.scored.items() if scores.screening}
+    caught = [one.sensitivity.value for one in found.values() if one.sensitivity]
+    cleared = [one.specificity.value for one in found.values() if one.specificity]
+    if caught and cleared:
+        yield (
+            f"At the sites' thresholds it flags {_between(caught)} of {run.noun}s with "
+            f"{run.finding}, and clears {_between(cleared)} of the rest."
+        )
+    if minimum := run.summary.triage_minimum:
+        verdicts = {name: site.triage.verdict for name, site in run.sites.items() if site.triage}
+        words = {"met": "is met", "missed": "is missed", "unclear": "is within the uncertainty"}
+        parts = [
+            f"{said} at {listed(names, 4)}"
+            for verdict, said in words.items()
+            if (names := [name for name in verdicts if verdicts[name] == verdict])
+        ]
+        yield (
+            f"WHO's 2014 minimum for tuberculosis triage ({minimum.sensitivity:.0%} sensitivity, "
+            f"{minimum.specificity:.0%} specificity) "
+            f"{'; '.join(parts) or 'could not be judged at any site'}."
+        )
+
+
+def _between(shares: list[float]) -> str:
+    return " to ".join(dict.fromkeys(figure(end(shares), SHARE) for end in (min, max)))
+
+
+def _calibration(run: Run) -> Iterator[str]:
+    errors = [scores.ece_debiased for scores in run.scored.values() if scores.ece_debiased]
+    if errors:
+        points = _between([error.value for error in errors]).replace("%", "")
+        most = max(error.high or error.value for error in errors)
+        yield (
+            f"On average they are {points} percentage points from what then happens"
+            f"{', depending on the site' * (len(errors) > 1)}. The test sets cannot rule out as "
+            f"much as {100 * most:.0f} points."
+        )
+
+
+def _gaps(run: Run) -> Iterator[str]:
+    if run.scored and not run.has_intervals:
+        yield (
+            "This run holds no intervals, group figures, curves or local baselines, so a gap "
+            "between two of its scores may be chance. A new run would give them."
+        )
+    unscored = defaultdict(list)
+    for name in run.sites:
+        if name not in run.scored or not run.scored[name].auroc:
+            unscored[run.why_unscored(name)].append(name)
+    for why, names in unscored.items():
+        yield f"There is no AUROC for {listed(names)} ({why})."
+    if run.never_joined:
+        yield f"{listed(run.never_joined)} never joined."
+    stated = {name: site.stated_prevalence for name, site in run.sites.items()}
+    stated = {name: shares for name, shares in stated.items() if shares}
+    if len(stated) == 1:
+        ((name, shares),) = stated.items()
+        yield (
+            f"{name} trained on no labels, so its probabilities rest on a stated prevalence "
+            f"({in_words(shares or {})})."
+        )
+    elif stated:
+        yield f"{listed(stated)} trained on no labels; their probabilities rest on stated shares."
+    yield "Nothing here shows how it would do at a hospital that did not take part."
