@@ -1,12 +1,16 @@
 """Looking at a site's data before any run."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fedcxr.config.data import DataSource, LabelUse, Split
 from fedcxr.config.loading import load_config, validate
+from fedcxr.config.model import Volume
+from fedcxr.config.run import Modality
 from fedcxr.errors import ConfigError
+from fedcxr.experiments.pooled import split_pooled
 from fedcxr.machine import decoding_threads
 from fedcxr_site.data.report import DataReport, describe
 from fedcxr_site.data.survey import survey
@@ -18,6 +22,8 @@ def check(
     *,
     classes: Sequence[str] | None = None,
     labels: LabelUse = "train",
+    modality: Modality | None = None,
+    volume: Volume | None = None,
     size: int = 224,
     split: Split | None = None,
     seed: int = 0,
@@ -27,13 +33,18 @@ def check(
 
     `settings` are a site's data keys, such as `columns` and `label_map`. With no `classes`, any
     label is accepted. The films stay in the cache, so a run at the same `size` starts at once.
+    With no `modality`, data that holds no X-ray but looks like CT is read as CT, as `volume` says.
     """
     given: dict[str, Any] = {"data": data}
     if isinstance(data, DataSource):
         given = {name: getattr(data, name) for name in DataSource.model_fields}
     source = validate(DataSource, given | settings, Path.cwd(), "check")
-    threads = decoding_threads()
-    found = survey(source, classes=classes, labels=labels, size=size, threads=threads)
+    read = partial(
+        survey, source, classes=classes, labels=labels, size=size, threads=decoding_threads()
+    )
+    found = read(volume=volume or (Volume() if modality == "ct" else None))
+    if not (modality or volume or found.films) and found.suggests_ct:
+        found = read(volume=Volume())
     return describe(found, split or Split(), seed)
 
 
@@ -43,12 +54,13 @@ def check_kit(kit: str | Path, data: str | Path | None = None, **settings: Any) 
     site.require_data()
     task = site.invitation
     given: dict[str, Any] = {"classes": task.classes, "labels": site.settings.labels, **settings}
+    given |= {"modality": "ct" if task.volume else "xray", "volume": task.volume}
     return check(site.settings, size=task.image_size, split=task.split, seed=task.seed, **given)
 
 
 def check_config(path: str | Path, *, site: str | None = None) -> dict[str, DataReport]:
     """`check` each site of a run that has data here, or only `site`, with the run's settings."""
-    config = load_config(Path(path))
+    config = split_pooled(load_config(Path(path)))
     local = [name for name, settings in config.sites.items() if settings.data is not None]
     if not local:
         raise ConfigError(f"No site in {path} has `data`. Give the table or folder itself.")
@@ -59,6 +71,8 @@ def check_config(path: str | Path, *, site: str | None = None) -> dict[str, Data
             config.sites[name],
             classes=config.task.classes,
             labels=config.sites[name].labels,
+            modality=config.task.modality,
+            volume=config.model.volume,
             size=config.model.image_size,
             split=config.split,
             seed=config.seed,

@@ -25,6 +25,12 @@ def provision(
     `public_keys` maps sites that made their own key to their site.pub.
     """
     settings = load_config(Path(config))
+    for name, site in settings.sites.items():
+        if site.is_pooled:
+            raise ConfigError(
+                f"`sites.{name}` splits a pooled table, which only a simulation can. "
+                "List each hospital under `sites`."
+            )
     if not 0 < days <= 3650:
         raise ConfigError("--days must be between 1 and 3650.")
 
@@ -33,10 +39,10 @@ def provision(
 
     kits = Kits(Path(out), settings)
     server = kits.settings(address, listen, names)
-    own = {site: read_public_key(Path(path)) for site, path in (public_keys or {}).items()}
+    own = {name: read_public_key(Path(path)) for name, path in (public_keys or {}).items()}
     kits.check_keys(own, revoke)
     changes = [*kits.write_server(server, read_yaml(Path(config)), days, renew=renew)]
     changes += kits.revoke(revoke)
-    for site in settings.sites:
-        changes += kits.write_site(site, server.address, own.get(site))
+    for name in settings.sites:
+        changes += kits.write_site(name, server.address, own.get(name))
     return changes

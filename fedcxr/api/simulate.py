@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedcxr.config.loading import Overrides, load_config
+from fedcxr.config.run import Modality
 from fedcxr.errors import ConfigError
+from fedcxr.experiments.pooled import split_pooled
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ def simulate(
     *,
     out: str | Path | None = None,
     overrides: Overrides = (),
+    demo: Modality = "xray",
     resume: bool = False,
     ray_address: str | None = None,
     progress: bool = False,
@@ -34,8 +37,9 @@ def simulate(
 ) -> Run:
     """Train on Ray and write the run to `out`, by default a new folder under `runs/`.
 
-    `config` is a YAML file or a mapping with the same keys. Left out, it is the demo's, or with
-    `resume` the run's own. `overrides` maps dotted keys to values, or lists `key=value` strings.
+    `config` is a YAML file or a mapping with the same keys. Left out, it is that of the `demo`,
+    or with `resume` the run's own. `overrides` maps dotted keys to values, or lists `key=value`
+    strings.
     """
     if resume and out is None:
         raise ConfigError("--resume needs --out, the folder of the run to continue.")
@@ -46,8 +50,8 @@ def simulate(
     elif config is None:
         from fedcxr.experiments.demo import demo_config
 
-        config = demo_config()
-    settings = load_config(config, overrides)
+        config = demo_config(demo)
+    settings = split_pooled(load_config(config, overrides))
 
     from fedcxr.api.progress import progress_bar
     from fedcxr.deployment.exporter import exporting

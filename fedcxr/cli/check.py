@@ -11,7 +11,7 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     parser = commands.add_parser(
         "check",
         help="list what a site's data holds and what is wrong with it",
-        description="Read every film, and list the counts and every fault. "
+        description="Read every film or CT scan, and list the counts and every fault. "
         "The exit status is 1 if there is a fault.",
     )
     add = parser.add_argument
@@ -20,12 +20,13 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         type=Path,
         nargs="?",
         metavar="DATA",
-        help="a table, a folder, a film, or a run's .yaml file",
+        help="a table, a folder, a film, a scan, or a run's .yaml file",
     )
     add("--kit", type=Path, metavar="KIT", help="read the data as this site's kit says")
     add("--site", metavar="NAME", help="check only this site of the .yaml file")
     add("--classes", nargs="+", metavar="CLASS", help="the task's classes (default: any label)")
     add("--labels", choices=["train", "evaluate-only", "none"], help="what labels are used for")
+    add("--modality", choices=["xray", "ct"], help="default: xray, unless there is only CT")
     add_reading_options(parser, labels=True)
     parser.set_defaults(run=run)
 
@@ -38,6 +39,8 @@ def run(options: argparse.Namespace) -> int:
         settings["classes"] = [name for word in options.classes for name in word.split(",") if name]
     if options.labels:
         settings["labels"] = options.labels
+    if options.modality:
+        settings["modality"] = options.modality
     if not (options.data or options.kit):
         raise ConfigError("Give the DATA to check, or a --kit whose site.yaml names it.")
     if not options.kit and options.data.suffix.lower() in (".yaml", ".yml"):

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-_PLAIN = ("images", "name_pattern", "sheet", "encoding", "chest_body_parts")
+_PLAIN = ("images", "name_pattern", "sheet", "encoding", "chest_body_parts", "series")
 
 
 def add_reading_options(parser: argparse.ArgumentParser, *, labels: bool) -> None:
@@ -30,6 +30,7 @@ def add_reading_options(parser: argparse.ArgumentParser, *, labels: bool) -> Non
     add("--sheet", metavar="NAME", help="the workbook's sheet")
     add("--encoding", metavar="NAME", help="a CSV file's encoding (default: UTF-8)")
     add("--chest-body-parts", nargs="+", metavar="PART", help="DICOM body parts to accept")
+    add("--series", nargs="+", metavar="WORD", help="a CT series' number, or a word describing it")
 
 
 def reading_settings(options: argparse.Namespace) -> dict[str, Any]:

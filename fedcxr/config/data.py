@@ -1,13 +1,32 @@
 """Where a site's films and labels are, and how they are read and split."""
 
 import re
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedcxr.config.base import LocalPath, Settings
 
 LabelUse = Literal["train", "evaluate-only", "none"]
+MAX_PARTS = 200
+
+
+class Part(Settings):
+    """One simulated site's share of a pooled table: by a column's value, or dealt at random."""
+
+    column: str | None = None
+    value: str | None = None
+    number: int | None = Field(default=None, ge=1)
+    of: int | None = Field(default=None, ge=1, le=MAX_PARTS)
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        by_column = self.column and self.value and not (self.number or self.of)
+        dealt = self.number and self.number <= (self.of or 0) and not (self.column or self.value)
+        if not (by_column or dealt):
+            raise ValueError("write {column: centre, value: north}, or {number: 1, of: 3}")
+        return self
 
 
 class DataSource(Settings):
@@ -21,7 +40,14 @@ class DataSource(Settings):
     label_map: dict[str, str | None] = Field(default_factory=dict)  # finding -> class
     name_pattern: str | None = None  # such as "*_{label}.png"
     chest_body_parts: tuple[str, ...] = ()  # further DICOM body parts that mean a chest
+    series: tuple[str, ...] = ()  # a CT series' number or a word of its description, best first
     skip_faults: bool = False
+    part: Part | None = None
+
+    @field_validator("series", mode="before")
+    @classmethod
+    def _one_or_several(cls, series: Any) -> Any:
+        return [series] if isinstance(series, str | int) else series
 
     @field_validator("name_pattern")
     @classmethod

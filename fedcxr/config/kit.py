@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from fedcxr.config.base import LocalPath, Settings
 from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.model import Volume
 from fedcxr.config.policy import HospitalPolicy
 from fedcxr.config.run import Name
 
@@ -66,6 +67,7 @@ class Invitation(Settings):
     # As provisioned, so that a site can check its data before any run.
     classes: tuple[Name, ...]
     image_size: int = Field(ge=32, le=2048)
+    volume: Volume | None = None
     split: Split
     seed: int
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedcxr.config.base import Settings
-from fedcxr.config.data import DataSource, LabelUse, Split
+from fedcxr.config.data import MAX_PARTS, DataSource, LabelUse, Split
 from fedcxr.config.evaluation import Evaluation
 from fedcxr.config.federation import Patience
 from fedcxr.config.methods import (
@@ -23,6 +23,7 @@ from fedcxr.config.model import Architecture, Model
 from fedcxr.config.policy import Policy
 from fedcxr.config.prevalence import LIKE_OTHERS, WHY_REQUIRED, class_shares, parse_prevalence
 
+Modality = Literal["xray", "ct"]
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
@@ -33,7 +34,7 @@ def _refuse_repeats(names: Iterable[str]) -> None:
 
 
 class Task(Settings):
-    modality: Literal["xray", "ct"] = "xray"
+    modality: Modality = "xray"
     classes: tuple[Name, ...] = Field(min_length=2)
 
     @field_validator("classes")
@@ -46,8 +47,21 @@ class Task(Settings):
 class Site(DataSource):
     labels: LabelUse = "train"
     prevalence: Literal["like-others"] | dict[str, float] | None = None
+    # A simulation replaces such a site with several, each with its `part`.
+    split_by: str | None = Field(default=None, min_length=1)
+    split_into: int | None = Field(default=None, ge=2, le=MAX_PARTS)
 
     _parse_prevalence = field_validator("prevalence", mode="before")(parse_prevalence)
+
+    @property
+    def is_pooled(self) -> bool:
+        return bool(self.split_by or self.split_into)
+
+    @model_validator(mode="after")
+    def _is_split_one_way(self) -> Self:
+        if sum(map(bool, (self.split_by, self.split_into, self.part))) > 1:
+            raise ValueError("give only one of `split_by`, `split_into` and `part`")
+        return self
 
     @model_validator(mode="after")
     def _states_prevalence_if_unlabelled(self) -> Self:

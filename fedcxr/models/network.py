@@ -1,4 +1,7 @@
-"""The whole model: encoder, optional decoder, pooling, standardisation and a linear classifier."""
+"""The whole model: encoder, optional decoder, pooling, standardisation and a linear classifier.
+
+For CT, each slice is encoded and pooled as a film is, and an aggregator joins the slices.
+"""
 
 from dataclasses import dataclass
 
@@ -8,6 +11,8 @@ from torch.nn import functional
 
 from fedcxr.config.model import Architecture
 from fedcxr.errors import ConfigError
+from fedcxr.models.aggregators import make_aggregator
+from fedcxr.models.chunks import embed_slices
 from fedcxr.models.decoder import STAGES, Decoder
 from fedcxr.models.encoder import Encoder
 from fedcxr.models.separable import make_separable
@@ -50,13 +55,17 @@ class Network(nn.Module):
         if architecture.segmentation:
             self.decoder = Decoder([stage.shape[1] for stage in maps[-STAGES:]])
         features = self._pool(maps, None).shape[1] * (2 if self.decoder else 1)
+        volume = architecture.volume
+        self.aggregator = make_aggregator(volume, features).eval() if volume else None
         self.head = nn.Linear(features, classes)
         self.register_buffer("feature_mean", torch.zeros(features))
         self.register_buffer("feature_scale", torch.ones(features))
         self.register_buffer("logit_offset", torch.zeros(classes))
 
     def forward(self, images: Tensor) -> Outputs:
-        """`images` is (films, 1, size, size) in [0, 1]."""
+        """`images` is (films, 1, size, size) or (scans, 1, depth, size, size), in [0, 1]."""
+        if self.aggregator is not None:
+            return self._forward_scans(images)
         maps = self.encoder(images)
         mask_logits, attention = self.decoder(maps[-STAGES:]) if self.decoder else (None, None)
         # Standardisation magnifies rounding, so from here on nothing is in half precision.
@@ -67,9 +76,26 @@ class Network(nn.Module):
                 mask_logits = functional.interpolate(
                     mask_logits, images.shape[-2:], mode="bilinear"
                 )
-            features = (pooled - self.feature_mean) / self.feature_scale
-            logits = self.head(features) + self.logit_offset
-        return Outputs(pooled, features, logits, mask_logits, attention)
+            return Outputs(pooled, *self._classify(pooled), mask_logits, attention)
+
+    def _forward_scans(self, scans: Tensor) -> Outputs:
+        volume = self.architecture.volume
+        assert volume is not None and self.aggregator is not None
+        slices = embed_slices(self._embed, self.encoder, scans, volume.chunk)
+        with torch.autocast(scans.device.type, enabled=False):
+            pooled = self.aggregator(slices)
+            return Outputs(pooled, *self._classify(pooled, volume.dropout))
+
+    def _embed(self, slices: Tensor) -> Tensor:
+        maps = self.encoder(slices)
+        with torch.autocast(slices.device.type, enabled=False):
+            return self._pool(maps, None)
+
+    def _classify(self, pooled: Tensor, dropout: float = 0) -> tuple[Tensor, Tensor]:
+        """The standardised features, and the logits."""
+        features = (pooled - self.feature_mean) / self.feature_scale
+        kept = functional.dropout(features, dropout, self.training) if dropout else features
+        return features, self.head(kept) + self.logit_offset
 
     def tensors(self) -> Tensors:
         return {

@@ -39,7 +39,10 @@ def change_exposure(images: Tensor, strength: float, random: np.random.Generator
 
 
 def augment(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:
-    """Channels after the first are masks, which change only in pose."""
+    """Channels after the first are masks, which change only in pose. A scan changes as one."""
+    if strength and images.dim() == 5:
+        slices = change_pose(images[:, 0], strength, random)
+        return change_exposure(slices, strength, random)[:, None]
     if strength:
         images = change_pose(images, strength, random)
         images[:, :1] = change_exposure(images[:, :1], strength, random)

@@ -29,12 +29,14 @@ class Runner:
         self.mixed_precision = self.device.type == "cuda"
         # Below 16 films, torch falls back to slower convolutions on a CPU.
         self.batch_size = 64 if self.device.type == "cuda" else 16
+        if architecture.volume:
+            self.batch_size = max(1, self.batch_size // architecture.volume.depth)
         if self.device.type == "cuda":
             torch.backends.cudnn.deterministic = True
             torch.backends.cudnn.allow_tf32 = False  # A profile must also hold on a CPU.
 
     def tensor(self, pixels: Pixels, rows: Array) -> Tensor:
-        """(films, 1, size, size) in [0, 1], on the device."""
+        """(films, 1, size, size) or (scans, 1, depth, size, size) in [0, 1], on the device."""
         return torch.from_numpy(pixels[rows]).to(self.device)[:, None] / 255
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ import sqlite3
 import stat
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from fedcxr.errors import DataError
 from fedcxr.files import cache_folder
 from fedcxr_site.data.decoding import Decoded, Decoder, Header, Skipped
-from fedcxr_site.data.problems import Reason, Unusable
+from fedcxr_site.data.problems import A_FOLDER, Reason, Unusable
 
 FORMAT = 1  # Raise it whenever a decoder's output changes.
 NO_SLOT = -1
@@ -36,6 +36,9 @@ CREATE TABLE IF NOT EXISTS files (
     path BLOB PRIMARY KEY, stamp, slot, digest, signature, header, reason, detail
 );
 """
+
+Stamp = Callable[[Path], str]
+"""Text that changes whenever what is at a path does. Raises `Unusable`."""
 
 
 class Reading(NamedTuple):
@@ -68,6 +71,7 @@ class Cache:
     threads: int
     index: sqlite3.Connection
     file: IO[bytes]
+    stamp: Stamp
 
     def read(self, paths: Sequence[Path]) -> list[Reading]:
         """One reading a path, decoding only the files that are new or have changed."""
@@ -104,7 +108,7 @@ class Cache:
             rows = {row[0]: row for row in self.index.execute(query, keys)}
             for path, key in zip(batch, keys, strict=True):
                 try:
-                    stamp = _stamp(path)
+                    stamp = self.stamp(path)
                 except Unusable as error:
                     yield _failed(error)
                     continue
@@ -114,7 +118,7 @@ class Cache:
     def _decode(self, path: Path) -> tuple[str, Decoded | Reading]:
         stamp = ""
         try:
-            stamp = _stamp(path)  # First, so that a change during decoding is noticed next time.
+            stamp = self.stamp(path)  # First, so that a change during decoding is noticed later.
             return stamp, self.decode(path, self.shape[-1])
         except Unusable as error:
             return stamp, _failed(error)
@@ -153,9 +157,24 @@ class Cache:
         return slot
 
 
+def file_stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise Unusable(Reason.MISSING) from None
+    except OSError as error:
+        raise Unusable(Reason.UNREADABLE, error.strerror or "") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise Unusable(Reason.UNREADABLE, A_FOLDER)
+    if not stat.S_ISREG(status.st_mode):
+        raise Unusable(Reason.UNREADABLE, "it is not a file")
+    # Copying tools preserve the modification time, but cannot preserve the change time.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 @contextmanager
 def persistent_cache(
-    kind: str, decode: Decoder, shape: tuple[int, ...], threads: int
+    kind: str, decode: Decoder, shape: tuple[int, ...], threads: int, stamp: Stamp = file_stamp
 ) -> Iterator[Cache]:
     """The cache that all of this user's runs share for one `kind` of item and shape."""
     folder = cache_folder() / "images" / f"{kind}-{'x'.join(map(str, shape))}-v{FORMAT}"
@@ -172,34 +191,23 @@ def persistent_cache(
             index.executescript(_SCHEMA)
             if _slots_used(index) * prod(shape) > os.fstat(file.fileno()).st_size:
                 raise DataError(f"The image cache {folder} is cut short. {remedy}")
-            yield Cache(decode, shape, threads, index, file)
+            yield Cache(decode, shape, threads, index, file, stamp)
     except sqlite3.DatabaseError as error:
         raise DataError(f"The image cache {folder} cannot be used ({error}). {remedy}") from None
 
 
 @contextmanager
-def temporary_cache(decode: Decoder, shape: tuple[int, ...], threads: int) -> Iterator[Cache]:
+def temporary_cache(
+    decode: Decoder, shape: tuple[int, ...], threads: int, stamp: Stamp
+) -> Iterator[Cache]:
     """Its file has no name, so nothing is left behind however the process ends."""
     with tempfile.TemporaryFile() as file, closing(sqlite3.connect(":memory:")) as index:
         index.executescript(_SCHEMA)
-        yield Cache(decode, shape, threads, index, file)
+        yield Cache(decode, shape, threads, index, file, stamp)
 
 
 def _slots_used(index: sqlite3.Connection) -> int:
     return int(index.execute("SELECT coalesce(max(slot) + 1, 0) FROM slots").fetchone()[0])
-
-
-def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        raise Unusable(Reason.MISSING) from None
-    except OSError as error:
-        raise Unusable(Reason.UNREADABLE, error.strerror or "") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise Unusable(Reason.UNREADABLE, "it is not a file")
-    # Copying tools preserve the modification time, but cannot preserve the change time.
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _from_row(

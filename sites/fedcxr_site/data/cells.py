@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from fedcxr_site.data.dataset import SplitName
 from fedcxr_site.data.problems import Reason, Unusable
@@ -74,3 +75,12 @@ def split(text: str) -> SplitName | None:
     if is_stated(text) and not is_split(text):
         raise Unusable(Reason.UNKNOWN_SPLIT, f"{text!r}; use train, validation, test or nothing")
     return _SPLITS.get(fold(text))
+
+
+def is_chest(body_part: str, others: Sequence[str] = ()) -> bool:
+    part = fold(body_part)
+    return (
+        bool(re.search(r"chest|th?orax|lung|heart|\bribs?\b|cxr", part))
+        or part in map(fold, others)
+        or not is_stated(part)
+    )

@@ -14,7 +14,10 @@ NO_LABEL = UNLABELLED
 
 
 class Pixels(Protocol):
-    """Rows of a memory-mapped cache: `pixels[rows]` is a fresh (len(rows), size, size) array."""
+    """Rows of a memory-mapped cache: `pixels[rows]` is a fresh (len(rows), size, size) array.
+
+    For CT, where a "film" is a whole scan, it is (len(rows), depth, size, size).
+    """
 
     def __getitem__(self, rows: NDArray[np.int64], /) -> NDArray[np.uint8]: ...
 

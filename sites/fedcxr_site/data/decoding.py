@@ -1,7 +1,8 @@
 """One file to one square array. Training, checking and prediction all read through here."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +34,7 @@ Decoder = Callable[[Path, int], Decoded]
 
 
 class Skipped(Unusable):
-    """A sound file that is no frontal radiograph. Its header still ties it to a table's row."""
+    """A sound file that is not what the task reads. Its header still ties it to a table's row."""
 
     def __init__(self, reason: Reason, detail: str, header: Header) -> None:
         super().__init__(reason, detail)
@@ -43,12 +44,12 @@ class Skipped(Unusable):
 def decode_film(path: Path, size: int) -> Decoded:
     """Bone bright, stretched to (size, size), and scaled so that its own range is 0 to 255."""
     grey, header = _read_grey(path)
-    resized = _resize(grey, size)
+    resized = resize(grey, size)
     low, high = resized.min(), resized.max()
     if grey.min() == grey.max() or low == high:
         raise Unusable(Reason.BLANK, "every pixel has the same value")
     pixels = np.rint((resized - low) * (255 / (high - low))).astype(np.uint8)
-    return Decoded(pixels, _digest(grey), signature(_resize(grey, THUMBNAIL_SIZE)), header)
+    return Decoded(pixels, _digest(grey), signature(resize(grey, THUMBNAIL_SIZE)), header)
 
 
 def decode_mask(path: Path, size: int) -> Decoded:
@@ -57,7 +58,7 @@ def decode_mask(path: Path, size: int) -> Decoded:
     # Small values number regions; large ones are a picture, whose edges may be blurred.
     threshold = grey.max() / 2 if grey.max() > 15 else 0
     inside = (grey > threshold).astype(np.float32)
-    return Decoded(np.rint(_resize(inside, size) * 255).astype(np.uint8), _digest(inside), b"", {})
+    return Decoded(np.rint(resize(inside, size) * 255).astype(np.uint8), _digest(inside), b"", {})
 
 
 def refuse_oversized(width: int, height: int) -> None:
@@ -65,14 +66,11 @@ def refuse_oversized(width: int, height: int) -> None:
         raise Unusable(Reason.TOO_LARGE, f"{width} x {height} is over {MAX_PIXELS:,} pixels")
 
 
-def _read_grey(path: Path) -> tuple[Grey, Header]:
+@contextmanager
+def as_unusable() -> Iterator[None]:
+    """Whatever a damaged file makes a decoder raise becomes `Unusable`."""
     try:
-        if _is_dicom(path):
-            from fedcxr_site.data.dicom import read_dicom
-
-            grey, header = read_dicom(path)
-        else:
-            grey, header = _read_picture(path), {}
+        yield
     except (Unusable, ImportError, MemoryError):
         raise
     except UnidentifiedImageError:
@@ -81,19 +79,29 @@ def _read_grey(path: Path) -> tuple[Grey, Header]:
         raise Unusable(Reason.TOO_LARGE, f"over {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Decoders raise every kind of error on a damaged file.
         raise Unusable(Reason.UNREADABLE, " ".join(str(error).split())[:200]) from None
+
+
+def _read_grey(path: Path) -> tuple[Grey, Header]:
+    with as_unusable():
+        if is_dicom(path):
+            from fedcxr_site.data.dicom import read_dicom
+
+            grey, header = read_dicom(path)
+        else:
+            grey, header = read_picture(path), {}
     if not np.isfinite(grey).all():
         raise Unusable(Reason.UNREADABLE, "some pixels are not numbers")
     return grey, header
 
 
-def _is_dicom(path: Path) -> bool:
+def is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(132)
     # Old archives leave out the preamble and open with an element of group 2 or 8.
     return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
 
 
-def _read_picture(path: Path) -> Grey:
+def read_picture(path: Path) -> Grey:
     with Image.open(path, formats=PICTURE_FORMATS) as image:
         refuse_oversized(*image.size)
         # A camera's JPEG (MPO) carries its preview as a second frame.
@@ -108,7 +116,7 @@ def _read_picture(path: Path) -> Grey:
         return grey.max() - grey if white_is_zero else grey
 
 
-def _resize(grey: Grey, size: int) -> Grey:
+def resize(grey: Grey, size: int) -> Grey:
     # Pillow widens the filter by the scale, which antialiases.
     return np.asarray(Image.fromarray(grey).resize((size, size), Image.Resampling.BILINEAR))
 

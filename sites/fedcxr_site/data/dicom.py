@@ -3,9 +3,11 @@
 import re
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
+from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.multival import MultiValue
 from pydicom.pixels.processing import (
@@ -25,16 +27,25 @@ _RADIOGRAPHS = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
-def read_dicom(path: Path) -> tuple[Grey, Header]:
-    dataset = pydicom.dcmread(path, force=True, defer_size="64 KB")
-    header = {
-        "patient_id": _text(dataset, "PatientID"),
-        "accession": _text(dataset, "AccessionNumber"),
-        "study_uid": _text(dataset, "StudyInstanceUID"),
-        "sex": _text(dataset, "PatientSex"),
-        "age": _text(dataset, "PatientAge") or _age_from_dates(dataset),
-        "body_part": _text(dataset, "BodyPartExamined"),
+def open_dicom(path: Path) -> Dataset:
+    """Pixels are read only when they are asked for."""
+    return pydicom.dcmread(path, force=True, defer_size="64 KB")
+
+
+def header_of(dataset: Dataset) -> Header:
+    return {
+        "patient_id": text(dataset, "PatientID"),
+        "accession": text(dataset, "AccessionNumber"),
+        "study_uid": text(dataset, "StudyInstanceUID"),
+        "sex": text(dataset, "PatientSex"),
+        "age": text(dataset, "PatientAge") or _age_from_dates(dataset),
+        "body_part": text(dataset, "BodyPartExamined"),
     }
+
+
+def read_dicom(path: Path) -> tuple[Grey, Header]:
+    dataset = open_dicom(path)
+    header = header_of(dataset)
     _skip_unless_frontal_radiograph(dataset, header)
     if "PixelData" not in dataset:
         raise Unusable(Reason.UNREADABLE, "it has no pixel data; export it again")
@@ -44,7 +55,7 @@ def read_dicom(path: Path) -> tuple[Grey, Header]:
     return _displayed(dataset), header
 
 
-def _text(dataset: Dataset, keyword: str) -> str:
+def text(dataset: Dataset, keyword: str) -> str:
     value = dataset.get(keyword)
     if isinstance(value, MultiValue):
         value = value[0] if value else None
@@ -53,8 +64,8 @@ def _text(dataset: Dataset, keyword: str) -> str:
 
 def _age_from_dates(dataset: Dataset) -> str:
     try:
-        born = date.fromisoformat(_text(dataset, "PatientBirthDate"))
-        seen = date.fromisoformat(_text(dataset, "StudyDate"))
+        born = date.fromisoformat(text(dataset, "PatientBirthDate"))
+        seen = date.fromisoformat(text(dataset, "StudyDate"))
     except ValueError:
         return ""
     months = 12 * (seen.year - born.year) + seen.month - born.month - (seen.day < born.day)
@@ -66,10 +77,10 @@ def _skip_unless_frontal_radiograph(dataset: Dataset, header: Header) -> None:
     # A file that names no kind, or an image's, and has no pixels is damaged rather than a report.
     if kind and "Image" not in kind.name and "PixelData" not in dataset:
         raise Skipped(Reason.NOT_RADIOGRAPH, kind.name, header)
-    modality = _text(dataset, "Modality").upper()
+    modality = text(dataset, "Modality").upper()
     if modality not in _RADIOGRAPHS:
         raise Skipped(Reason.NOT_RADIOGRAPH, f"modality {modality!r}", header)
-    if re.search(r"\b(REPORT|DOSE)\b", _text(dataset, "SeriesDescription").upper()):
+    if re.search(r"\b(REPORT|DOSE)\b", text(dataset, "SeriesDescription").upper()):
         raise Skipped(Reason.NOT_RADIOGRAPH, "a picture of a report", header)
     if _is_lateral(dataset):
         raise Skipped(Reason.LATERAL, "", header)
@@ -77,24 +88,29 @@ def _skip_unless_frontal_radiograph(dataset: Dataset, header: Header) -> None:
 
 def _is_lateral(dataset: Dataset) -> bool:
     """The first field that names one view decides; "PA and lateral" names none."""
-    codes = [_text(code, "CodeMeaning") for code in dataset.get("ViewCodeSequence") or []]
-    for text in (_text(dataset, "ViewPosition"), *codes, _text(dataset, "SeriesDescription")):
-        words = set(re.findall("[A-Z]+", text.upper()))
+    codes = [text(code, "CodeMeaning") for code in dataset.get("ViewCodeSequence") or []]
+    for field in (text(dataset, "ViewPosition"), *codes, text(dataset, "SeriesDescription")):
+        words = set(re.findall("[A-Z]+", field.upper()))
         lateral = bool(words & {"LL", "RL", "LAT", "LATERAL"})
         frontal = bool(words & {"PA", "AP", "FRONTAL", "POSTERO", "ANTERO"})
         if lateral != frontal:
             return lateral
-    return _text(dataset, "PatientOrientation") in ("A", "P")  # Rows run front to back.
+    return text(dataset, "PatientOrientation") in ("A", "P")  # Rows run front to back.
 
 
-def _displayed(dataset: Dataset) -> Grey:
+def stored_pixels(dataset: Dataset, frame: int | None = None) -> NDArray[Any]:
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, _ = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = (
             uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         )
-    stored = pixel_array(dataset, decoding_plugin=plugin_for(dataset.file_meta.TransferSyntaxUID))
-    photometric = _text(dataset, "PhotometricInterpretation")
+    plugin = plugin_for(dataset.file_meta.TransferSyntaxUID)
+    return pixel_array(dataset, index=frame, decoding_plugin=plugin)
+
+
+def _displayed(dataset: Dataset) -> Grey:
+    stored = stored_pixels(dataset)
+    photometric = text(dataset, "PhotometricInterpretation")
     if photometric == "PALETTE COLOR":
         stored = apply_color_lut(stored, dataset)
     if stored.shape[:2] != (dataset.Rows, dataset.Columns):
@@ -109,10 +125,10 @@ def _displayed(dataset: Dataset) -> Grey:
     values = apply_modality_lut(values, dataset)
     if dataset.get("VOILUTSequence"):
         values = apply_voi(np.rint(values).astype(np.int64), dataset)
-    elif _text(dataset, "WindowCenter") and float(_text(dataset, "WindowWidth") or 0) > 1:
+    elif text(dataset, "WindowCenter") and float(text(dataset, "WindowWidth") or 0) > 1:
         values = apply_windowing(values, dataset)
     grey = values.astype(np.float32)
     # These two say the same thing, so a film that has both is inverted once.
-    if photometric == "MONOCHROME1" or _text(dataset, "PresentationLUTShape") == "INVERSE":
+    if photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE":
         grey = grey.max() - grey
     return grey[np.subtract(stored, low, dtype=np.int64)] if tabulate else grey

@@ -14,11 +14,13 @@ from fedcxr_site.data import cells
 from fedcxr_site.data.cache import Reading
 from fedcxr_site.data.problems import Problem, Reason, Unusable
 from fedcxr_site.data.tables import TABLE_SUFFIXES, Table, read_table
+from fedcxr_site.data.walking import FILM_SUFFIXES, is_nifti, walk
 
 _MANIFESTS = ("manifest.csv", "manifest.xlsx")
-_FILM_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".jp2", ".dcm", ".dicom"}
 
 Read = Callable[[Sequence[Path]], list[Reading]]
+Find = Callable[[Path], Iterator[tuple[str, Path]]]
+"""The relative name and the path of each film or scan below a folder."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +36,16 @@ class Entry:
     def problem_reading(self, reading: Reading, source: DataSource) -> Problem | None:
         """Why this file is no frontal chest film, if it is not."""
         if reading.reason is Reason.NOT_IMAGE and (
-            self.row is not None or self.path.suffix.lower() in _FILM_SUFFIXES
+            self.row is not None or self.path.suffix.lower() in FILM_SUFFIXES
         ):
-            return self.problem(Reason.UNREADABLE, "it is not PNG, JPEG, TIFF or DICOM")
+            detail = reading.detail or "it is not PNG, JPEG, TIFF or DICOM"
+            return self.problem(Reason.UNREADABLE, detail)
         if reading.reason is Reason.MISSING and source.images is None:
             return self.problem(Reason.MISSING, "if the films are in another folder, set `images`")
         if reading.reason:
             return self.problem(reading.reason, reading.detail)
         part = reading.header.get("body_part")
-        if part and not _is_chest(part, source.chest_body_parts):
+        if part and not cells.is_chest(part, source.chest_body_parts):
             detail = f"its header says {part!r}; if that is a chest, add it to `chest_body_parts`"
             return self.problem(Reason.NOT_CHEST, detail)
         return None
@@ -57,7 +60,7 @@ class Listing:
 
 
 def list_films(
-    path: Path, source: DataSource, read: Read, optional: Collection[str] = ()
+    path: Path, source: DataSource, read: Read, optional: Collection[str] = (), find: Find = walk
 ) -> Listing:
     """In the table's order, or sorted. `read` is called only to join a table to DICOM headers."""
     if not path.exists():
@@ -65,53 +68,33 @@ def list_films(
     if source.images is not None and not source.images.is_dir():
         raise DataError(f"`images` is {source.images}, which is not a folder.")
     path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
-    if path.is_dir() and source.name_pattern is None:
-        path = next((path / name for name in _MANIFESTS if (path / name).is_file()), path)
+    path = table_at(path, source) or path
 
     if path.is_dir():
-        listing = _list_folder(path, by_subfolder=source.name_pattern is None)
+        listing = _list_folder(path, find, by_subfolder=source.name_pattern is None)
     elif path.suffix.lower() not in TABLE_SUFFIXES:
         listing = Listing(path, [], [Entry(path.name, path, None, {})])
     elif "image" in (table := read_table(path, source, optional)).columns:
-        listing = _list_table(path, table, source.images)
+        listing = _list_table(path, table, source.images, find)
     else:
-        listing = _join_headers(path, table, source.images or path.parent, read)
+        listing = _join_headers(path, table, source.images or path.parent, read, find)
     if source.name_pattern is not None:
         _read_names(listing, source.name_pattern)
     return listing
 
 
-def _is_chest(body_part: str, others: Sequence[str]) -> bool:
-    part = cells.fold(body_part)
-    return (
-        bool(re.search(r"chest|th?orax|lung|heart|\bribs?\b|cxr", part))
-        or part in map(cells.fold, others)
-        or not cells.is_stated(part)
-    )
+def table_at(path: Path, source: DataSource) -> Path | None:
+    """The table that `path` is, or that it stands for."""
+    if not path.is_dir():
+        return path if path.suffix.lower() in TABLE_SUFFIXES else None
+    manifests = () if source.name_pattern else _MANIFESTS
+    return next((path / name for name in manifests if (path / name).is_file()), None)
 
 
-def _walk(root: Path) -> Iterator[tuple[str, Path]]:
-    """(relative name, path) of each file that is not hidden, following links but not in circles."""
-
-    def refuse(error: OSError) -> None:
-        raise DataError(f"The folder {error.filename} cannot be read: {error.strerror}.")
-
-    seen = set()
-    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
-        real = Path(folder).resolve()
-        if real in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MAC")))
-        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        yield from ((prefix + name, real / name) for name in files if not name.startswith("."))
-
-
-def _list_folder(folder: Path, by_subfolder: bool) -> Listing:
+def _list_folder(folder: Path, find: Find, by_subfolder: bool) -> Listing:
     """Sub-folders are CLASS/... or SPLIT/CLASS/..."""
     entries = []
-    for name, path in sorted(_walk(folder)):
+    for name, path in sorted(find(folder)):
         parents = name.split("/")[:-1] if by_subfolder else []
         said = {"split": parents.pop(0)} if parents and cells.is_split(parents[0]) else {}
         entries.append(Entry(name, path, None, said | ({"label": parents[0]} if parents else {})))
@@ -138,7 +121,7 @@ def _read_names(listing: Listing, pattern: str) -> None:
 class Finder:
     """Turns a cell into a path. With `search`, a file may be anywhere below the folder."""
 
-    def __init__(self, folder: Path, search: bool = False) -> None:
+    def __init__(self, folder: Path, search: Find | None = None) -> None:
         self._folder = folder
         self._search = search
         # One spelling for each folder lets different tables share the cache.
@@ -147,7 +130,7 @@ class Finder:
     def find(self, cell: str) -> Path:
         if not cell or "\0" in cell:
             raise Unusable(Reason.MISSING, "the row names no file")
-        cell = cell.replace("\\", "/")
+        cell = cell.replace("\\", "/").rstrip("/")
         parent, slash, name = cell.rpartition("/")
         folder: Path = self._resolve(parent + slash)
         if not self._search or os.access(f"{folder}/{name}", os.F_OK):
@@ -169,19 +152,19 @@ class Finder:
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[str, Path]]]:
         files = defaultdict(list)
-        for relative, path in _walk(self._folder):
+        for relative, path in self._search(self._folder) if self._search else ():
             file = cells.fold(f"/{relative}"), path
             name = cells.token(path.name)
             files[name].append(file)
-            stem, _, suffix = name.rpartition(".")
-            if f".{suffix}" in _FILM_SUFFIXES:
+            stem, _, suffix = name.removesuffix(".gz").rpartition(".")
+            if f".{suffix}" in FILM_SUFFIXES or is_nifti(name):
                 files[cells.token(stem)].append(file)
         return files
 
 
-def _list_table(path: Path, table: Table, images: Path | None) -> Listing:
+def _list_table(path: Path, table: Table, images: Path | None, find: Find) -> Listing:
     listing = Listing(path, table.columns)
-    finder = Finder(images or path.parent, search=images is not None)
+    finder = Finder(images or path.parent, search=find if images else None)
     for number, row in table.rows.items():
         try:
             listing.entries.append(Entry(row["image"], finder.find(row["image"]), number, row))
@@ -190,9 +173,9 @@ def _list_table(path: Path, table: Table, images: Path | None) -> Listing:
     return listing
 
 
-def _join_headers(path: Path, table: Table, folder: Path, read: Read) -> Listing:
+def _join_headers(path: Path, table: Table, folder: Path, read: Read, find: Find) -> Listing:
     """Give each row the DICOM files of its study, found by study UID or else accession number."""
-    files = [Entry(name, file, None, {}) for name, file in sorted(_walk(folder)) if file != path]
+    files = [Entry(name, file, None, {}) for name, file in sorted(find(folder)) if file != path]
     readings = read([file.path for file in files])
     keys = [key for key in ("study_uid", "accession") if key in table.columns]
     studies = defaultdict(list)

@@ -11,9 +11,8 @@ import numpy as np
 from fedcxr.config.data import DataSource, LabelUse, Split
 from fedcxr.config.model import Volume
 from fedcxr.errors import DataError
-from fedcxr_site.data.cache import temporary_cache
 from fedcxr_site.data.dataset import Pixels, SiteData
-from fedcxr_site.data.decoding import decode_film
+from fedcxr_site.data.formats import format_for
 from fedcxr_site.data.listing import list_films
 from fedcxr_site.data.problems import Problem, count_reasons
 from fedcxr_site.data.survey import Survey, survey
@@ -49,14 +48,23 @@ def load_site_data(
 
     With the architecture's `volume`, each film is a CT scan of shape (depth, size, size).
     """
-    _refuse(volume)
-    found = survey(source, classes=classes, labels=labels, size=size, threads=threads, masks=masks)
+    found = survey(
+        source,
+        classes=classes,
+        labels=labels,
+        size=size,
+        threads=threads,
+        masks=masks,
+        volume=volume,
+    )
+    if not found.films and not volume and found.suggests_ct:
+        raise DataError(f"{found.location} holds CT scans, not X-rays. Set `task.modality: ct`.")
     if found.faults and not source.skip_faults:
         raise _list_faults(found)
     left_out = count_reasons(found.problems)
     if not found.films:
         raise DataError(
-            f"{found.location} holds no usable film{_in_words(left_out)}. "
+            f"{found.location} holds no usable {found.noun}{_in_words(left_out)}. "
             "`fedcxr check` says what it does hold."
         )
     splits = found.split(split, seed, remember=True)
@@ -85,11 +93,6 @@ def load_site_data(
     )
 
 
-def _refuse(volume: Volume | None) -> None:
-    if volume:
-        raise DataError("CT scans cannot be read yet.")
-
-
 def load_films(
     path: Path,
     *,
@@ -98,15 +101,15 @@ def load_films(
     source: DataSource | None = None,
     volume: Volume | None = None,
 ) -> Films:
-    """Every frontal chest film in a file, folder or table, with the pixels that training sees.
+    """Every frontal chest film, or CT scan, in a file, folder or table, as training sees it.
 
     `source` says how to read a table; its `data` is ignored. Nothing is kept on disk.
     """
-    _refuse(volume)
     source = (source or DataSource()).model_copy(update={"name_pattern": None})
     optional = {*source.columns, *KNOWN_COLUMNS}.difference(FILM_COLUMNS)
-    with temporary_cache(decode_film, (size, size), threads) as cache:
-        listing = list_films(path, source, cache.read, optional)
+    reading_as = format_for(source, size, volume, threads)
+    with reading_as.temporary_cache() as cache:
+        listing = list_films(path, source, cache.read, optional, reading_as.find)
         readings = cache.read([entry.path for entry in listing.entries])
         names, slots, problems = [], [], list(listing.problems)
         for entry, reading in zip(listing.entries, readings, strict=True):

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from fedcxr_site.data.walking import is_nifti
+
 
 class Reason(StrEnum):
     """Fixed words, so that counts by reason may leave the site."""
@@ -23,12 +25,18 @@ class Reason(StrEnum):
     UNKNOWN_SPLIT = "unknown split"
     STRADDLES_SPLITS = "straddles splits"
     DUPLICATE = "duplicate"
+    GEOMETRY = "ambiguous geometry"
+    SEVERAL_SERIES = "several series"
+    FEW_SLICES = "too few slices"
+    NOT_HOUNSFIELD = "not in Hounsfield units"
 
     EXCLUDED = "excluded by label_map"
     LATERAL = "lateral view"
     NOT_RADIOGRAPH = "not a radiograph"
     NOT_IMAGE = "not an image"
     NOT_IN_TABLE = "not in the table"
+    NOT_CT = "not a CT scan"
+    OTHER_SERIES = "another series"
 
     @property
     def is_fault(self) -> bool:
@@ -42,7 +50,11 @@ _EXPECTED = {
     Reason.NOT_RADIOGRAPH,
     Reason.NOT_IMAGE,
     Reason.NOT_IN_TABLE,
+    Reason.NOT_CT,
+    Reason.OTHER_SERIES,
 }
+
+A_FOLDER = "it is not a file, but a folder"
 
 
 class Unusable(Exception):
@@ -65,6 +77,11 @@ class Problem:
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [place(self.name, self.row), self.reason, self.detail]))
+
+    @property
+    def suggests_ct(self) -> bool:
+        """Whether what could not be read as an X-ray looks like a scan."""
+        return self.detail in (A_FOLDER, "modality 'CT'") or is_nifti(self.name)
 
 
 def place(name: str, row: int | None) -> str:

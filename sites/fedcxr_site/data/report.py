@@ -27,6 +27,7 @@ class DataReport:
     left_out: Sequence[Problem]  # laterals, reports, excluded rows and the like
     near_duplicates: Sequence[tuple[str, str]]
     notes: Sequence[str]
+    noun: str = "film"
 
     @property
     def ok(self) -> bool:
@@ -45,14 +46,14 @@ class DataReport:
             if items:
                 lines += ["", f"{title}:", *(f"  {item}" for item in items)]
         if self.faults:
-            verdict = "Fix the faults, or set `skip_faults: true` to leave those films out."
+            verdict = f"Fix the faults, or set `skip_faults: true` to leave those {self.noun}s out."
         else:
-            verdict = "No faults." if self.ok else "There is no usable film here."
+            verdict = "No faults." if self.ok else f"There is no usable {self.noun} here."
         return "\n".join(map(printable, [*lines, "", verdict]))
 
     def _table(self) -> Iterator[str]:
         totals = {split: sum(row[split] for row in self.films.values()) for split in _SPLITS}
-        rows = [*self.films.items(), ("all films", totals), ("patients", self.patients)]
+        rows = [*self.films.items(), (f"all {self.noun}s", totals), ("patients", self.patients)]
         width = max(len(name) for name, _ in rows)
         yield " " * width + "".join(f"{title:>12}" for title in (*_SPLITS, "total"))
         for name, counts in rows:
@@ -79,6 +80,7 @@ def describe(found: Survey, shares: Split, seed: int) -> DataReport:
         left_out=[problem for problem in found.problems if not problem.reason.is_fault],
         near_duplicates=found.near_duplicates,
         notes=list(_notes(found)),
+        noun=found.noun,
     )
 
 
@@ -91,9 +93,9 @@ def _notes(found: Survey) -> Iterator[str]:
         yield "No labels were read."
     if anonymous := sum(not film.patient_id for film in found.films):
         yield (
-            f"Films with no patient id: {anonymous:,}. Each counts as its own patient, so one "
-            "person's films may fall in different splits. If the table has ids, name their "
-            "column, as in `columns: {patient_id: Hospital number}`."
+            f"{found.noun.title()}s with no patient id: {anonymous:,}. Each counts as its own "
+            f"patient, so one person's {found.noun}s may fall in different splits. If the table "
+            "has ids, name their column, as in `columns: {patient_id: Hospital number}`."
         )
     for name in ("sex", "age"):
         values = zip(found.films, found.columns.get(name, []), strict=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedcxr.config.data import Split
+from fedcxr.config.data import Part, Split
 from fedcxr.errors import DataError
 from fedcxr.files import cache_folder, write_atomically
 from fedcxr_site.data.dataset import SplitName
@@ -77,10 +77,12 @@ def assign_stably(
     location: Path,
     stratified: bool,
     remember: bool,
+    part: Part | None = None,
 ) -> list[SplitName]:
     """`assign`, with the ledger of earlier runs on the data at `location`."""
     given = sorted({patient.given for patient in patients if patient.given})
-    name = _hash(seed, repr((str(location), shares.validation, shares.test, stratified, given)))
+    where = f"{location} {part}" if part else str(location)
+    name = _hash(seed, repr((where, shares.validation, shares.test, stratified, given)))
     path = cache_folder() / "splits" / f"{name}.json"
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(path.parent / "lock"):

@@ -5,18 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from fedcxr.config.data import DataSource, LabelUse, Split
-from fedcxr.errors import DataError
+from fedcxr.config.data import DataSource, LabelUse, Part, Split
+from fedcxr.config.model import Volume
+from fedcxr.config.run import Site
+from fedcxr.errors import ConfigError, DataError
 from fedcxr_site.data import cells
 from fedcxr_site.data.cache import NO_SLOT, Cache, Reading, persistent_cache
 from fedcxr_site.data.dataset import NO_LABEL, Pixels, SplitName
-from fedcxr_site.data.decoding import decode_film, decode_mask
+from fedcxr_site.data.decoding import decode_mask
 from fedcxr_site.data.duplicates import connect, near_duplicates
+from fedcxr_site.data.formats import format_for
 from fedcxr_site.data.labels import classes_found, label_reader
 from fedcxr_site.data.listing import Entry, Finder, Listing, list_films
+from fedcxr_site.data.parts import Person, select_part
 from fedcxr_site.data.problems import Problem, Reason, Unusable, place
 from fedcxr_site.data.splits import Patient, assign_stably
 from fedcxr_site.data.tables import KNOWN_COLUMNS
@@ -56,6 +61,12 @@ class Survey:
     masks: Pixels
     problems: Sequence[Problem]
     near_duplicates: Sequence[tuple[str, str]]
+    noun: Literal["film", "scan"]
+    part: Part | None
+
+    @property
+    def suggests_ct(self) -> bool:
+        return any(problem.suggests_ct for problem in self.problems)
 
     @property
     def faults(self) -> list[Problem]:
@@ -73,7 +84,13 @@ class Survey:
             keys = sorted({film.patient_key for film in films})
             patients.append(Patient(keys, rarest if stratified else 0, given))
         names = assign_stably(
-            patients, shares, seed, location=self.location, stratified=stratified, remember=remember
+            patients,
+            shares,
+            seed,
+            location=self.location,
+            part=self.part,
+            stratified=stratified,
+            remember=remember,
         )
         by_row = {
             row: name for rows, name in zip(self.patients, names, strict=True) for row in rows
@@ -89,23 +106,28 @@ def survey(
     size: int,
     threads: int,
     masks: bool = True,
+    volume: Volume | None = None,
 ) -> Survey:
     """With no `classes`, they are whatever labels the data has, if it has any."""
     if source.data is None:
         raise DataError("No data is set. Set `data` to a table, or to a folder of films.")
+    if isinstance(source, Site) and source.is_pooled:
+        raise ConfigError("`split_by` and `split_into` are for simulations. Use `part` here.")
+    reading_as = format_for(source, size, volume, threads)
     with (
-        persistent_cache("films", decode_film, (size, size), threads) as images,
+        reading_as.persistent_cache() as images,
         persistent_cache("masks", decode_mask, (size, size), threads) as mask_cache,
     ):
-        listing = list_films(
-            source.data, source, images.read, ["label"] if labels == "none" else []
-        )
+        optional = ["label"] if labels == "none" else []
+        listing = list_films(source.data, source, images.read, optional, reading_as.find)
+        if source.part:
+            listing = select_part(listing, source.part, _everyone(listing, source, images))
         problems = list(listing.problems)
         if classes is None:
             classes = classes_found(_labels_said(listing, images), source.label_map)
             labels = labels if classes else "none"
         films = _read_films(listing, source, classes, labels, images, problems)
-        if masks:
+        if masks and not volume:
             films = _read_masks(films, Finder(listing.location.parent), mask_cache, problems)
         # Of identical films the first is kept, and no label has a say in which.
         films.sort(key=lambda film: (film.image.digest, film.patient_key, film.entry.path.name))
@@ -121,7 +143,21 @@ def survey(
             mask_cache.pixels([film.mask.slot if film.mask else NO_SLOT for film in films]),
             sorted(problems, key=lambda problem: (problem.row or 0, problem.name)),
             similar,
+            "scan" if volume else "film",
+            source.part,
         )
+
+
+def _everyone(listing: Listing, source: DataSource, images: Cache) -> list[Person]:
+    """The patients of a pooled table. No label has a say, so every site finds the same ones."""
+    films = _read_films(listing, source, (), "none", images, [])
+    people = defaultdict(list)
+    for film, group in zip(films, _group(films)[0], strict=True):
+        people[group].append(film)
+    return [
+        Person(min(film.patient_key for film in own), [film.entry for film in own])
+        for own in people.values()
+    ]
 
 
 def _labels_said(listing: Listing, images: Cache) -> list[str]:
@@ -200,10 +236,8 @@ def _read_masks(
     return [film for film in films if not (film.mask and film.mask.reason)]
 
 
-def _tie_patients(
-    films: list[Film], labels: LabelUse, problems: list[Problem]
-) -> tuple[list[Film], list[list[int]], list[tuple[str, str]]]:
-    """The films that remain, each patient's rows among them, and the near-duplicates' names."""
+def _group(films: list[Film]) -> tuple[list[int], list[list[int]], list[tuple[int, int]]]:
+    """A number for each film's patient, the sets of identical films, and the near-duplicates."""
     copies = defaultdict(list)
     first_of_patient: dict[str, int] = {}
     links = []
@@ -216,7 +250,14 @@ def _tie_patients(
     similar = [(distinct[first], distinct[second]) for first, second in pairs]
     ends = np.array(links + similar, dtype=np.int64).reshape(-1, 2)
     groups = connect(np.arange(len(films)), ends[:, 0], ends[:, 1]).tolist()
+    return groups, list(copies.values()), similar
 
+
+def _tie_patients(
+    films: list[Film], labels: LabelUse, problems: list[Problem]
+) -> tuple[list[Film], list[list[int]], list[tuple[str, str]]]:
+    """The films that remain, each patient's rows among them, and the near-duplicates' names."""
+    groups, copies, similar = _group(films)
     given: dict[int, dict[SplitName, Film]] = defaultdict(dict)
     for film, group in zip(films, groups, strict=True):
         if film.given_split:
@@ -224,7 +265,7 @@ def _tie_patients(
 
     kept: list[Film] = []
     patients = defaultdict(list)
-    for same in copies.values():
+    for same in copies:
         film, group = films[same[0]], groups[same[0]]
         usable = _merge_copies([films[index] for index in same], labels, problems)
         if len(given[group]) > 1:
