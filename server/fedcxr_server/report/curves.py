@@ -51,7 +51,7 @@ def screening(run: Run) -> Iterator[Block]:
             f"Specificity: {run.summary.healthy_class} {run.noun}s that are not flagged",
             [row(name, one.specificity, missing="too few patients") for name, one in found.items()],
             Axis(high=1, form=SHARE),
-            [Mark(minimum.specificity, "WHO")] if minimum and run.summary.positive_class else [],
+            [Mark(minimum.specificity, "WHO")] if minimum else [],
             SHARE,
             columns=("site", "share (95% interval)"),
         )
@@ -104,7 +104,7 @@ def _roc(run: Run, name: str, curves: dict[str, list[Bin]]) -> LineChart:
         point = [1 - found.specificity.value], [found.sensitivity.value]
         if run.summary.positive_class:  # With more classes, screening has no curve of its own.
             series.append(Series("its threshold", *point, style=1, line=False))
-    if (minimum := run.summary.triage_minimum) and run.sites[name].triage:
+    if minimum := run.summary.triage_minimum:
         regions = [Region("WHO minimum", (0, 1 - minimum.specificity), (minimum.sensitivity, 1))]
     return LineChart(
         name,

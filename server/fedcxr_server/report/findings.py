@@ -225,15 +225,15 @@ def _gaps(run: Run) -> Iterator[str]:
     for why, names in unscored.items():
         yield f"There is no AUROC for {listed(names)} ({why})."
     if run.never_joined:
-        yield f"{listed(run.never_joined)} never joined."
+        yield f"It holds nothing from {listed(run.never_joined)}, which never joined."
     stated = {name: site.stated_prevalence for name, site in run.sites.items()}
     stated = {name: shares for name, shares in stated.items() if shares}
     if len(stated) == 1:
         ((name, shares),) = stated.items()
         yield (
-            f"{name} trained on no labels, so its probabilities rest on a stated prevalence "
+            f"Site {name} trained on no labels, so its probabilities rest on a stated prevalence "
             f"({in_words(shares or {})})."
         )
     elif stated:
-        yield f"{listed(stated)} trained on no labels; their probabilities rest on stated shares."
+        yield f"Sites {listed(stated)} trained on no labels, and rest on stated prevalences."
     yield "Nothing here shows how it would do at a hospital that did not take part."

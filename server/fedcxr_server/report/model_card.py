@@ -60,7 +60,7 @@ def details(run: Run) -> Facts:
     size = " × ".join(map(str, model.input_shape))
     return Facts(
         {
-            "Model": f"A {model.encoder} encoder, begun from "
+            "Model": f"The {model.encoder} encoder, begun from "
             f"{start.get(str(model.weights), 'a file of weights')}, and a linear classifier"
             f"{' with a segmentation decoder' * model.segmentation}. It reads {size} grey pixels.",
             "Training": f"{'; '.join(_methods(run, config))}. Seed {config.seed}.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fedcxr.config.prevalence import in_words
 from fedcxr_server.report.axes import Axis
-from fedcxr_server.report.blocks import Block, Bullets, Cell, Facts, Fold, Table, Text
+from fedcxr_server.report.blocks import Block, Bullets, Cell, Facts, Table, Text
 from fedcxr_server.report.charts import Forest
 from fedcxr_server.report.figures import CHANCE, SCORE, folded_if_long, row
 from fedcxr_server.report.stored import Count, Replies, Run, Site
@@ -15,14 +15,20 @@ _LABELS = {"train": "used to train", "evaluate-only": "only to test", "none": "n
 _SPLITS = {"train": "training", "validation": "validation", "test": "test"}
 _REPLIES = {
     "Joined": ("Counts", "Images and patients by split and class, and a salted hash of the data."),
-    "Described": ("Feature statistics", "Each class's means and variances, and a few directions."),
+    "Described": (
+        "Feature statistics",
+        "Each class's means and variances and a few directions. For calibration, validation "
+        "scores and summed losses.",
+    ),
     "Trained": (
         "Round results",
         "The change to the model's weights, losses and validation scores. With alignment, "
         "summaries of the features too.",
     ),
-    "Calibrated": ("Calibration", "Summed validation losses at a few temperatures."),
-    "Finished": ("Test results", "The figures and binned curves in this report."),
+    "Finished": (
+        "Test results",
+        "The figures and binned curves in this report, and the site's temperature and threshold.",
+    ),
 }
 
 
@@ -53,7 +59,8 @@ def data_table(run: Run) -> Table:
     def count(held: Count | None) -> Cell:
         if held is None:
             return Cell("", "too few")
-        return Cell(f"{held.films:,}", counted(held.patients, "patient"))
+        patients = counted(held.patients, "patient") * (held.patients != held.films)
+        return Cell(f"{held.films:,}", patients)
 
     def mix(site: Site) -> str:
         if site.stated_prevalence:
@@ -70,7 +77,10 @@ def data_table(run: Run) -> Table:
     columns = ["site", "labels", "training classes"]
     columns += [f"{split} {run.noun}s" for split in _SPLITS.values()]
     columns += ["rounds trained"] * bool(run.summary.rounds)
-    note = "No patient is in two splits. A count of too few patients is withheld."
+    note = (
+        f"Splits are by patient, and a {run.noun} with no patient id counts as its own patient. "
+        "A class of too few patients is withheld."
+    )
     return Table(columns, rows, "Each site's data", note, text_columns=3)
 
 
@@ -78,21 +88,21 @@ def _notes(run: Run) -> Iterator[str]:
     for name, site in run.sites.items():
         absences = Counter(line.absent[name] for line in run.rounds if name in line.absent)
         for why, rounds in absences.items():
-            yield f"{name} missed {counted(rounds, 'round')}: {why}."
+            yield f"Site {name} missed {counted(rounds, 'round')}: it {why}."
         if name in run.summary.unfinished_sites:
-            yield f"{name} missed the end of the run, and has no test scores yet."
+            yield f"Site {name} missed the end of the run, and has no test scores yet."
         if site.left_out:
             counts = ", ".join(f"{why}: {files:,}" for why, files in site.left_out.items())
             yield f"Left out at {name}: {counts}."
     for name in run.never_joined:
-        yield f"{name} was invited and never joined."
+        yield f"Site {name} was invited and never joined."
 
 
 def releases(run: Run) -> Iterator[Block]:
     yield Text(
-        "No image, file name, patient id or value about one image left any site. A site sends "
-        "only aggregates, withholds those of too few patients, and logs each one. Aggregates are "
-        "not anonymous: there is no differential privacy or secure aggregation."
+        "No image, file name or patient id left any site. A site sends only aggregates, withholds "
+        "those of too few patients, and logs each one. Aggregates are not anonymous: there is no "
+        "differential privacy or secure aggregation."
     )
     sent = {name: site.sent for name, site in run.sites.items() if site.sent and site.sent.replies}
     kinds = [kind for kind in _REPLIES if any(kind in one.replies for one in sent.values())]
@@ -112,7 +122,7 @@ def releases(run: Run) -> Iterator[Block]:
         "A message that was repeated after a restart counts once. The site's audit log lists all.",
     )
     yield from folded_if_long(table.title, len(rows), [table])
-    yield Fold("What each kind of message holds", [Facts(dict(_REPLIES[kind] for kind in kinds))])
+    yield Facts(dict(_REPLIES[kind] for kind in kinds))
 
 
 def _tally(replies: Replies | None) -> Cell:

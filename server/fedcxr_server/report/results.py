@@ -96,8 +96,9 @@ def against_training_alone(run: Run) -> Iterator[Block]:
     if not baselines:
         return
     yield Text(
-        f"Each labelled site also fitted a model to its own {run.noun}s alone, and scored both "
-        "models on the same test patients. An interval that crosses zero leaves the question open."
+        f"Each labelled site also trained a model by the same recipe on its own {run.noun}s alone, "
+        "and scored both on the same test patients. An interval that crosses zero leaves the "
+        "question open."
     )
     rows = [
         row(name, alone.auroc_gain, missing=run.why_unscored(name))

@@ -18,7 +18,7 @@ def write_report(run: Path) -> None:
     stored = Run.read(run)
     about = [
         "A simulated federation" if stored.is_simulated else "A deployed federation",
-        stored.config.model.encoder,
+        f"{stored.config.model.encoder} encoder",
         counted(stored.summary.rounds, "round"),
     ]
     page = render_page(f"Run report: {stored.name}", _sections(stored), subtitle=" · ".join(about))

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from fedcxr.bundle import FORMAT_VERSION
 from fedcxr.config.data import LabelUse
 from fedcxr.config.loading import load_config
+from fedcxr.config.methods import MISSING
 from fedcxr.config.run import Config
 from fedcxr.errors import FedcxrError
 from fedcxr_server.report.wording import counted
@@ -103,7 +104,6 @@ class Replies(BaseModel):
 
 class Sent(BaseModel):
     replies: dict[str, Replies]
-    aggregates: dict[str, int]
     complete: bool
 
 
@@ -224,7 +224,7 @@ class Run:
     def groups(self) -> list[tuple[str, str, str, Performance]]:
         """(site, column, value, figures) for each group that a site reported."""
         return [
-            (name, column, value, scores)
+            (name, column, "not recorded" if value == MISSING else value, scores)
             for name, site in self.sites.items()
             for column, values in (site.groups or {}).items()
             for value, scores in values.items()

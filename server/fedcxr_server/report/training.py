@@ -44,7 +44,7 @@ def training(run: Run) -> Iterator[Block]:
     losses = [{site: one.loss for site, one in line.validation.items()} for line in lines]
     title, meaning = _ALIGNMENT.get(run.config.alignment.method, ("Alignment loss", ""))
     charts = [
-        _chart(run, "Validation AUROC", aurocs, Axis(high=1), "Round 0 is before any training."),
+        _chart(run, "Validation AUROC", aurocs, Axis(high=1), "Round 0 is the starting model."),
         _chart(run, "Validation loss", losses, Axis(low=0), "Before calibration."),
         _chart(run, "Training loss", [line.training_loss for line in lines], Axis(low=0)),
         _chart(run, title, [line.alignment_loss for line in lines], Axis(), meaning),
