@@ -13,8 +13,21 @@ if TYPE_CHECKING:
     from fedcxr.api.provision import provision
     from fedcxr.api.report import report
     from fedcxr.api.simulate import simulate
+    from fedcxr.api.study_compare import study_compare
+    from fedcxr.api.study_transfer import study_transfer
 
-__all__ = ["FedcxrError", "adapt", "check", "export", "predict", "provision", "report", "simulate"]
+__all__ = [
+    "FedcxrError",
+    "adapt",
+    "check",
+    "export",
+    "predict",
+    "provision",
+    "report",
+    "simulate",
+    "study_compare",
+    "study_transfer",
+]
 
 
 def __getattr__(name: str) -> Any:

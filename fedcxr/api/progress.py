@@ -1,10 +1,18 @@
-"""A run's progress, on standard error."""
+"""A run's or a study's progress, on standard error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from fedcxr_server.federation import Observer
 from fedcxr_server.state import ServerState
@@ -27,5 +35,28 @@ def progress_bar(rounds: int, *, shown: bool) -> Iterator[Observer]:
             bar.update(task, description=phase, completed=completed)
             if not console.is_interactive and phase != "done":
                 console.print(phase)
+
+        yield observe
+
+
+@contextmanager
+def stage_bars(*, shown: bool) -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for each stage of a study. In a log, each tenth of a stage gets a line."""
+    console = Console(stderr=True, quiet=not shown)
+    columns = TextColumn("{task.description:<16}"), BarColumn(), MofNCompleteColumn()
+    clock = TimeRemainingColumn(elapsed_when_finished=True)
+    drawn = shown and console.is_interactive
+    with Progress(
+        *columns, clock, console=console, refresh_per_second=4, disable=not drawn
+    ) as bars:
+        tasks: dict[str, TaskID] = {}
+
+        def observe(stage: str, done: int, total: int) -> None:
+            is_news = stage not in tasks or done * 10 // total > (done - 1) * 10 // total
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage, total=total, completed=done)
+            bars.update(tasks[stage], completed=done)
+            if is_news and not drawn:
+                console.print(f"{stage}: {done} of {total}")
 
         yield observe

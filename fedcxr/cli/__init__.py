@@ -5,10 +5,21 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from fedcxr.cli import adapt, check, export, predict, provision, report, server, simulate, site
+from fedcxr.cli import (
+    adapt,
+    check,
+    export,
+    predict,
+    provision,
+    report,
+    server,
+    simulate,
+    site,
+    study,
+)
 from fedcxr.errors import FedcxrError
 
-COMMANDS = (simulate, check, predict, adapt, report, export, provision, server, site)
+COMMANDS = (simulate, study, check, predict, adapt, report, export, provision, server, site)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
