@@ -26,10 +26,12 @@ class Bounds(NamedTuple):
     high: float = math.nan
 
 
-def resample_patients(patients: Array, labels: Array, random: np.random.Generator) -> Array:
-    """(RESAMPLES, films): how often each film's patient is drawn, class by class."""
+def resample_patients(
+    patients: Array, labels: Array, resamples: int, random: np.random.Generator
+) -> Array:
+    """(resamples, films): how often each film's patient is drawn, class by class."""
     _, first, owner = np.unique(patients, return_index=True, return_inverse=True)
-    counts = np.empty((RESAMPLES, len(first)), np.uint8)
+    counts = np.empty((resamples, len(first)), np.uint8)
     for label in np.unique(labels[first]):
         size = int((members := labels[first] == label).sum())
         for row in counts:
@@ -49,7 +51,7 @@ class Figure:
     """A score in every run. Differences stay paired if they come from the same resamples."""
 
     runs: Array  # (seeds, folds)
-    resampled: Array | None  # (RESAMPLES, seeds): each seed's mean, with its patients redrawn
+    resampled: Array | None  # (resamples, seeds): each seed's mean, with its patients redrawn
     overlap: float  # see `mean_overlap`
     patients: int  # of the rarest class, over all the seeds' test films
     is_share: bool = True  # lies between 0 and 1, as a difference does not
@@ -93,13 +95,14 @@ class Figure:
         if self.resampled is None or self.patients < 2:
             return Bounds()
         count, noise = len(self.runs), self.resampled - self.resampled.mean(0)
-        testing, training = noise.mean(1).var(), 0.0
+        testing, between, explained = noise.mean(1).var(), 0.0, 0.0
         if count > 1:
-            training = max(0, self.seeds.var(ddof=1) - noise.var(1, ddof=1).mean()) / count
-        # Satterthwaite's degrees of freedom
-        spread = testing**2 / (self.patients - 1) + training**2 / max(1, count - 1)
-        freedom = (testing + training) ** 2 / spread if spread else self.patients - 1
-        return self._bounds(testing + training, freedom)
+            between = self.seeds.var(ddof=1) / count
+            explained = noise.var(1, ddof=1).mean() / count
+        variance = testing + max(0, between - explained)
+        # Satterthwaite's degrees of freedom: the seeds' spread is known only roughly.
+        doubt = testing**2 / (self.patients - 1) + between**2 / max(1, count - 1)
+        return self._bounds(variance, max(variance**2 / doubt, 1) if doubt else self.patients - 1)
 
     def independent_runs_bootstrap(self, random: np.random.Generator) -> Bounds:
         """The percentile bootstrap that takes every fold for independent. It is too narrow."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedcxr.metrics.calibration import ece
 from fedcxr.metrics.ranking import specificity_at
-from fedcxr.metrics.resampling import Figure, mean_overlap, resample_patients
+from fedcxr.metrics.resampling import RESAMPLES, Figure, mean_overlap, resample_patients
 from fedcxr.metrics.weighted import contests, weighted_scores
 from fedcxr.randomness import derive_seed
 from fedcxr.records import Array
@@ -32,13 +32,20 @@ Predictions = Sequence[Sequence[Array]]  # [seed][fold], each (films, classes)
 class Examiner:
     """One cohort's test films, for each seed, and one resampling of them for every model."""
 
-    def __init__(self, name: str, labels: Array, patients: Array, rows: Sequence[Array]) -> None:
+    def __init__(
+        self,
+        name: str,
+        labels: Array,
+        patients: Array,
+        rows: Sequence[Array],
+        resamples: int = RESAMPLES,
+    ) -> None:
         self.rows = rows
         self.labels = [labels[some] for some in rows]
         self.patients = [patients[some] for some in rows]
         self._used = used = np.unique(np.concatenate(rows))
         random = np.random.default_rng(derive_seed(name, "bootstrap"))
-        counts = resample_patients(patients[used], labels[used], random)
+        counts = resample_patients(patients[used], labels[used], resamples, random)
         self._weights = np.pad(counts, ((1, 0), (0, 0)), constant_values=1)  # first, as they are
         self._overlap = mean_overlap(self.patients)
         self._fewest = min(
