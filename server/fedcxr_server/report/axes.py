@@ -25,9 +25,11 @@ class Axis:
         known = [value for value in (*values, *self.ticks) if is_known(value)] or [0, 1]
         low = min(known) if self.low is None else self.low
         high = max(known) if self.high is None else self.high
-        if math.isclose(low, high, abs_tol=1e-9) or high < low:
-            margin = 1 if self.whole else abs(low) / 10 or 0.1
-            low, high = low - margin * (self.low is None), low + margin
+        if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-6) or high < low:
+            middle = high if self.low is None else low
+            margin = max(abs(middle) / 10, 1 if self.whole else 0.01)
+            low = middle - margin * (self.low is None)
+            high = middle + margin * (self.high is None or self.low is not None)
         ticks = self.ticks
         if not ticks:
             step = max(_round_step(high - low), self.whole)

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from fedcxr_server.report.axes import Axis
 from fedcxr_server.report.blocks import Block, Cell, Gallery, Table, Text
 from fedcxr_server.report.charts import Forest, LineChart, Mark, Region, Series
-from fedcxr_server.report.figures import SCORE, SHARE, cell, folded_if_long, phrase, row
+from fedcxr_server.report.figures import SCORE, SHARE, VERDICTS, cell, folded_if_long, phrase, row
 from fedcxr_server.report.stored import Bin, Run, Site
 from fedcxr_server.report.wording import figure
-
-_VERDICTS = {"met": "✓ met", "missed": "✗ missed", "unclear": "? unclear"}
 
 
 def _share_axis(label: str) -> Axis:
@@ -37,7 +35,7 @@ def screening(run: Run) -> Iterator[Block]:
         minimum, target = run.summary.triage_minimum, run.summary.target_sensitivity
         yield Text(
             f"Each site has its own threshold, set without its test {run.noun}s to catch "
-            f"{figure(target, SHARE)} of cases. Here is how that turned out on them."
+            f"{figure(target, SHARE)} of cases."
         )
         caught = Forest(
             f"Sensitivity: {run.noun}s with {run.finding} that are flagged",
@@ -71,7 +69,7 @@ def triage_table(run: Run) -> Table:
     rows: list[list[str | Cell]] = [
         [
             name,
-            _VERDICTS[triage.verdict],
+            VERDICTS[triage.verdict],
             *(cell(one, SHARE) for one in (triage.sensitivity, triage.specificity)),
             cell(triage.specificity_at_90, SHARE),
         ]
@@ -103,7 +101,7 @@ def _roc(run: Run, name: str, curves: dict[str, list[Bin]]) -> LineChart:
     if (found := scores.screening) and found.sensitivity and found.specificity:
         point = [1 - found.specificity.value], [found.sensitivity.value]
         if run.summary.positive_class:  # With more classes, screening has no curve of its own.
-            series.append(Series("its threshold", *point, style=1, line=False))
+            series.append(Series("threshold", *point, style=1, line=False))
     if minimum := run.summary.triage_minimum:
         regions = [Region("WHO minimum", (0, 1 - minimum.specificity), (minimum.sensitivity, 1))]
     return LineChart(
@@ -113,6 +111,7 @@ def _roc(run: Run, name: str, curves: dict[str, list[Bin]]) -> LineChart:
         _share_axis("sensitivity"),
         regions=regions,
         diagonal=True,
+        note=f"AUROC {phrase(scores.auroc)}, on {run.size(scores)}.",
         description=f"ROC curve, with an AUROC of {phrase(scores.auroc)}.",
     )
 
@@ -130,6 +129,8 @@ def calibration(run: Run) -> Iterator[Block]:
         f"Of the {run.noun}s that a well calibrated model gives 30%, about 30% are cases. Expected "
         "calibration error (ECE) is the average gap. Small samples inflate it, and the debiased "
         "figure corrects for that."
+        + " Among several classes, ECE is of the likeliest."
+        * (len(run.summary.classes) > 2)
     )
     forest = Forest(
         "Debiased calibration error",

@@ -12,6 +12,7 @@ SCORE, SHARE, GAIN = ".3f", ".0%", "+.3f"
 AUROC_AXIS = Axis("AUROC: higher is better", high=1)
 CHANCE = Mark(0.5, "chance")
 MEAN = "Mean over sites"
+VERDICTS = {"met": "met", "missed": "missed", "unclear": "too uncertain to judge"}
 _MOST_UNFOLDED = 16
 
 

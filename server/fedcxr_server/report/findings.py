@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import permutations
 
 from fedcxr.config.prevalence import in_words
 from fedcxr_server.report.blocks import Block, Callout, Facts, Section, Text, Tile, Tiles
-from fedcxr_server.report.figures import GAIN, SHARE, phrase
-from fedcxr_server.report.stored import Figure, Run
+from fedcxr_server.report.figures import GAIN, SHARE, VERDICTS, phrase
+from fedcxr_server.report.stored import Figure, Performance, Run
 from fedcxr_server.report.wording import counted, figure, interval, listed
 
 
@@ -72,7 +71,7 @@ def warnings(run: Run) -> Iterator[Callout]:
 
 def _tiles(run: Run) -> Iterator[Tile]:
     def tile(label: str, shown: Figure, form: str) -> Tile:
-        span = interval(shown.low, shown.high, form)
+        span = interval(shown.low, shown.high, form).replace(" ", "\N{NO-BREAK SPACE}")
         return Tile(label, figure(shown.value, form), span and f"95% interval {span}")
 
     aurocs = _aurocs(run)
@@ -110,7 +109,8 @@ def _at_each_site(run: Run) -> Iterator[str]:
     if run.has_intervals:
         unproven = [name for name, auroc in aurocs.items() if not auroc.lies_above(0.5)]
         if not unproven:
-            yield "It is clearly better than chance at every site that has an AUROC."
+            scored = " that could be scored" * (len(aurocs) < len(run.sites))
+            yield f"It is clearly better than chance at every site{scored}."
         elif proven := len(aurocs) - len(unproven):
             yield (
                 f"It is clearly better than chance at {counted(proven, 'site')}, but was not "
@@ -122,54 +122,70 @@ def _at_each_site(run: Run) -> Iterator[str]:
 
 
 def _for_each_group(run: Run) -> Iterator[str]:
-    aurocs: dict[str, Figure] = {}
-    peers: dict[tuple[str, str], dict[str, Figure]] = defaultdict(dict)
-    for site, column, value, scores in run.groups:
-        if scores.auroc:
-            aurocs[f"{column} {value} at {site}"] = peers[site, column][value] = scores.auroc
-    if not aurocs:
-        if run.has_intervals:
-            yield (
-                "This run cannot say: no site reported an AUROC for any group. That takes a "
-                "column such as sex or age, and enough test patients in each group."
-            )
+    if not run.has_intervals:
         return
+    aurocs = {group.name: group.scores.auroc for group in run.groups if group.scores.auroc}
+    if not aurocs:
+        yield (
+            "This run cannot say: no site reported an AUROC for any group. That takes a column "
+            "such as sex or age, and enough test patients in each group."
+        )
+        return
+    behind = {
+        "AUROC": _behind(run, lambda scores: scores.auroc),
+        "Sensitivity": _behind(run, _sensitivity),
+    }
+    for score, names in behind.items():
+        if names:
+            yield f"{score} is clearly lower for {listed(names, 3)} than for another group there."
+    if not any(behind.values()):
+        yield "No group is clearly behind another at its site, but small groups can hide gaps."
     name, lowest = _extremes(aurocs)[0]
     groups = counted(len(aurocs), "group")
     yield f"Of {groups} with an AUROC, the lowest is {name}, with {phrase(lowest)}."
-    behind = dict.fromkeys(
-        f"{column} {value} at {site}"
-        for (site, column), values in peers.items()
-        for (value, one), (_, other) in permutations(values.items(), 2)
-        if other.low is not None and one.lies_below(other.low)
-    )
-    if behind:
-        yield f"It does clearly worse for {listed(behind)} than for another group at the same site."
-    elif any(len(values) > 1 for values in peers.values()):
-        yield "Within each site the groups' intervals overlap, which does not prove them equal."
+    if silent := [name for name in run.scored if not run.sites[name].groups]:
+        yield f"There are no figures by group from {listed(silent, 3)}."
+
+
+def _sensitivity(scores: Performance) -> Figure | None:
+    return scores.screening.sensitivity if scores.screening else None
+
+
+def _behind(run: Run, score: Callable[[Performance], Figure | None]) -> list[str]:
+    """The groups whose interval lies wholly below another's, in the same column and site."""
+    scored = [(group, shown) for group in run.groups if (shown := score(group.scores))]
+    best: dict[tuple[str, str], float] = defaultdict(float)
+    for group, shown in scored:
+        best[group.site, group.column] = max(best[group.site, group.column], shown.low or 0)
+    return [one.name for one, shown in scored if shown.lies_below(best[one.site, one.column])]
 
 
 def _against_training_alone(run: Run) -> Iterator[str]:
-    gains = {
-        name: site.baseline.auroc_gain
-        for name, site in run.sites.items()
-        if site.baseline and site.baseline.auroc_gain
-    }
-    if not gains:
+    baselines = {name: site.baseline for name, site in run.sites.items() if site.baseline}
+    if (mean := run.summary.overall.auroc_gain) is None:
         if run.has_intervals:
-            yield "This run cannot say: no site could compare it with a model trained alone."
+            yield "This run cannot say: no site could compare its AUROC with a model trained alone."
         return
-    if (mean := run.summary.overall.auroc_gain) is not None:
-        verdict = "Not shown."
-        if mean.lies_above(0) or mean.lies_below(0):
-            verdict = "Yes, on average." if mean.value > 0 else "No, on average."
-        yield f"{verdict} Against each site's own model, AUROC changed by {phrase(mean, GAIN)}."
-    better = [name for name, gain in gains.items() if gain.lies_above(0)]
-    worse = [name for name, gain in gains.items() if gain.lies_below(0)]
-    unclear = [name for name in gains if name not in better + worse]
-    outcomes = {"clearly better": better, "clearly worse": worse, "not clearly different": unclear}
-    parts = [f"{outcome} at {listed(names, 4)}" for outcome, names in outcomes.items() if names]
-    yield f"The shared model is {'; '.join(parts)}."
+    verdict = "This run cannot tell."
+    if mean.lies_above(0) or mean.lies_below(0):
+        verdict = "Yes, on average." if mean.value > 0 else "No, on average."
+    yield f"{verdict} Against each site's own model, AUROC changed by {phrase(mean, GAIN)}."
+    aurocs = _clear_gains({name: alone.auroc_gain for name, alone in baselines.items()})
+    yield f"It is {aurocs}." if aurocs else "At no single site is the difference clear."
+    if accuracies := _clear_gains({name: alone.accuracy_gain for name, alone in baselines.items()}):
+        yield f"The shared model's accuracy is {accuracies}."
+
+
+def _clear_gains(gains: Mapping[str, Figure | None]) -> str:
+    higher = [name for name, gain in gains.items() if gain and gain.lies_above(0)]
+    lower = [name for name, gain in gains.items() if gain and gain.lies_below(0)]
+    return _by_outcome({"clearly higher": higher, "clearly lower": lower})
+
+
+def _by_outcome(sites: Mapping[str, list[str]]) -> str:
+    return "; ".join(
+        f"{outcome} at {listed(names, 4)}" for outcome, names in sites.items() if names
+    )
 
 
 def _screening(run: Run) -> Iterator[str]:
@@ -183,16 +199,15 @@ def _screening(run: Run) -> Iterator[str]:
         )
     if minimum := run.summary.triage_minimum:
         verdicts = {name: site.triage.verdict for name, site in run.sites.items() if site.triage}
-        words = {"met": "is met", "missed": "is missed", "unclear": "is within the uncertainty"}
-        parts = [
-            f"{said} at {listed(names, 4)}"
-            for verdict, said in words.items()
-            if (names := [name for name in verdicts if verdicts[name] == verdict])
-        ]
+        outcomes = _by_outcome(
+            {
+                said: [name for name in verdicts if verdicts[name] == verdict]
+                for verdict, said in VERDICTS.items()
+            }
+        )
         yield (
-            f"WHO's 2014 minimum for tuberculosis triage ({minimum.sensitivity:.0%} sensitivity, "
-            f"{minimum.specificity:.0%} specificity) "
-            f"{'; '.join(parts) or 'could not be judged at any site'}."
+            f"WHO's 2014 minimum for tuberculosis triage ({minimum.sensitivity:.0%} and "
+            f"{minimum.specificity:.0%}) is {outcomes or 'not judged at any site'}."
         )
 
 
@@ -206,9 +221,9 @@ def _calibration(run: Run) -> Iterator[str]:
         points = _between([error.value for error in errors]).replace("%", "")
         most = max(error.high or error.value for error in errors)
         yield (
-            f"On average they are {points} percentage points from what then happens"
-            f"{', depending on the site' * (len(errors) > 1)}. The test sets cannot rule out as "
-            f"much as {100 * most:.0f} points."
+            f"Their average gap from what then happens is estimated at {points} percentage points"
+            f"{', depending on the site' * (len(errors) > 1)}. With test sets of this size, it "
+            f"could be as much as {100 * most:.0f}."
         )
 
 

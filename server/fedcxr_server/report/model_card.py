@@ -97,18 +97,17 @@ def intended_use(run: Run) -> Facts:
             "are evaluating it.",
             "Not for": "Diagnosing, triaging or treating anyone. It is not a medical device, and "
             "has had no clinical trial or regulatory review.",
-            "Outside its scope": f"It gives every image one of {listed(run.summary.classes, 8)}, "
-            "even an image of another disease or another part of the body.",
+            "Outside its scope": f"It knows only {listed(run.summary.classes, 8)}, and names "
+            "one of them even for another disease or another part of the body.",
         }
     )
 
 
 def _factors(run: Run) -> str:
-    columns = dict.fromkeys(column for _, column, _, _ in run.groups)
+    factors = listed(["site", *run.group_columns], 8)
     return (
         "Scanners, protocols, age, sex, other diseases and the share of patients who are ill can "
-        f"all change how well it does. Results are given by {listed(['site', *columns], 8)}; "
-        "no other factor was measured."
+        f"all change how well it does. Results are given by {factors}, and by nothing else."
     )
 
 

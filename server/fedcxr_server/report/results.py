@@ -1,6 +1,7 @@
 """The test scores: by site, against training alone, and by patient group."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from fedcxr_server.report.axes import Axis
 from fedcxr_server.report.blocks import Block, Cell, Facts, Fold, Heading, Table, Text
@@ -20,7 +21,7 @@ from fedcxr_server.report.figures import (
     row,
 )
 from fedcxr_server.report.stored import Performance, Run
-from fedcxr_server.report.wording import figure
+from fedcxr_server.report.wording import counted, figure, listed
 
 _MEAN_STYLE = 1
 
@@ -141,38 +142,51 @@ def by_group(run: Run) -> Iterator[Block]:
         "group that is missing here was not checked. Among many groups, some will look poor by "
         "chance alone."
     )
-    for column in dict.fromkeys(column for _, column, _, _ in run.groups):
-        held = [(site, value, scores) for site, key, value, scores in run.groups if key == column]
-        styles = list(dict.fromkeys(value for _, value, _ in held))
-        rows = [
-            row(
-                value,
-                scores.auroc,
-                run.size(scores),
-                group=site,
-                style=styles.index(value),
-                missing="too few patients of some class",
-            )
-            for site, value, scores in held
-        ]
-        title, columns = f"AUROC by {column}", (column, "AUROC (95% interval)")
-        forest = Forest(title, rows, AUROC_AXIS, [CHANCE], SCORE, columns=columns)
-        yield from folded_if_long(title, len(rows), [forest])
+    for column in run.group_columns:
+        forest = _group_forest(run, column)
+        yield from folded_if_long(forest.title, len(forest.rows), [forest])
     yield from _lowest(run)
     named = named_groups(run)
     tables = [performance_table(run, "All classes together", "group", named)]
     yield Fold("Every figure for each group", [*tables, *detection_tables(run, "group", named)])
 
 
+def _group_forest(run: Run, column: str) -> Forest:
+    held = [group for group in run.groups if group.column == column]
+    styles, rows = list(dict.fromkeys(group.value for group in held)), []
+    for site, groups in groupby(held, lambda group: group.site):
+        rest = run.scored[site].films
+        for group in groups:
+            rest -= group.scores.films
+            rows.append(
+                row(
+                    group.value,
+                    group.scores.auroc,
+                    run.size(group.scores),
+                    group=site,
+                    style=styles.index(group.value),
+                    missing="too few patients of some class",
+                )
+            )
+        if rest:
+            rows.append(
+                row("the rest", None, counted(rest, run.noun), group=site, missing="withheld")
+            )
+    silent = sorted(run.scored.keys() - {group.site for group in held})
+    note = f"There are no figures by {column} from {listed(silent)}." * bool(silent)
+    columns = (column, "AUROC (95% interval)")
+    return Forest(f"AUROC by {column}", rows, AUROC_AXIS, [CHANCE], SCORE, note, columns=columns)
+
+
 def named_groups(run: Run) -> dict[str, Performance]:
-    return {f"{site}: {column} {value}": scores for site, column, value, scores in run.groups}
+    return {group.name: group.scores for group in run.groups}
 
 
 def _lowest(run: Run) -> Iterator[Block]:
     kinds = {"auroc": ("AUROC", SCORE), "accuracy": ("Accuracy", SHARE)}
     kinds["macro_f1"] = ("Macro F1", SCORE)
     entries = {
-        name: f"{phrase(lowest, form)}, for {lowest.group or 'all patients'} at {lowest.site}"
+        name: f"{phrase(lowest, form)}, for {lowest.patients} at {lowest.site}"
         for key, (name, form) in kinds.items()
         if (lowest := (run.summary.overall.worst_group or {}).get(key))
     }

@@ -134,6 +134,10 @@ class Lowest(Figure):
     site: str
     group: str | None
 
+    @property
+    def patients(self) -> str:
+        return self.group.replace("=", " ", 1) if self.group else "all patients"
+
 
 class Overall(BaseModel):
     auroc: Figure | None = None
@@ -186,6 +190,18 @@ class _Version(BaseModel):
 
 
 @dataclass(frozen=True)
+class Group:
+    site: str
+    column: str
+    value: str
+    scores: Performance
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} {self.value} at {self.site}"
+
+
+@dataclass(frozen=True)
 class Run:
     name: str
     config: Config
@@ -221,14 +237,17 @@ class Run:
         return {name: site.scores for name, site in self.sites.items() if site.scores}
 
     @cached_property
-    def groups(self) -> list[tuple[str, str, str, Performance]]:
-        """(site, column, value, figures) for each group that a site reported."""
+    def groups(self) -> list[Group]:
         return [
-            (name, column, "not recorded" if value == MISSING else value, scores)
+            Group(name, column, "not recorded" if value == MISSING else value, scores)
             for name, site in self.sites.items()
             for column, values in (site.groups or {}).items()
             for value, scores in values.items()
         ]
+
+    @property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys(group.column for group in self.groups))
 
     @cached_property
     def has_intervals(self) -> bool:

@@ -13,7 +13,7 @@ Course = Sequence[Mapping[str, float | None]]
 """For each round, a value for each site or group that has one."""
 
 _ALIGNMENT = {
-    "mmd": ("Distance between sites (MMD)", "Lower means that the sites' features are more alike."),
+    "mmd": ("Alignment loss (MMD)", "Lower means that the sites' features are more alike."),
     "adversarial": ("Adversarial alignment loss", "The loss that makes sites hard to tell apart."),
 }
 
@@ -21,18 +21,20 @@ _ALIGNMENT = {
 def kept_model(run: Run) -> str:
     summary = run.summary
     rounds = counted(summary.rounds, "round")
+    is_validated = any(line.validation for line in run.rounds)
     if summary.chosen_round == 0:
         start = "the untrained one"
         if run.config.warm_start:
             start = "the warm start, a classifier solved from the sites' feature statistics"
-        return f"The model is {start}." + f" It was not beaten in {rounds}." * bool(summary.rounds)
+        why = "No round of training beat it on validation."
+        if not is_validated:
+            why = "There were too few validation patients to show that a round beat it."
+        return f"The model is {start}." + f" {why}" * bool(summary.rounds)
     if summary.selection == "average":
         return f"The model is the average of the later of {rounds}, a rule fixed beforehand."
-    why = {"auroc": "had the best validation AUROC", "loss": "had the lowest validation loss"}
-    return (
-        f"The model is that of round {summary.chosen_round} of {summary.rounds}, which "
-        f"{why.get(summary.selection, 'was the last')}."
-    )
+    best = {"auroc": "had the best validation AUROC", "loss": "had the lowest validation loss"}
+    why = best[summary.selection] if is_validated and summary.selection in best else "was the last"
+    return f"The model is that of round {summary.chosen_round} of {summary.rounds}, which {why}."
 
 
 def training(run: Run) -> Iterator[Block]:

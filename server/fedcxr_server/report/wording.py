@@ -16,7 +16,7 @@ def figure(value: float | None, form: str = ".2f") -> str:
     if not is_known(value):
         return NOT_ESTIMATED
     text = format(value, form)
-    return text.replace("-", "−") if set(text) & set("123456789") else text.lstrip("+-")
+    return text.replace("-", "−") if text.strip("+-0.%") else text.lstrip("+-")
 
 
 def interval(low: float | None, high: float | None, form: str = ".2f") -> str:
