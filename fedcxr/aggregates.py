@@ -142,7 +142,7 @@ class TemperatureLosses(Count):
     """The summed log loss of validation films when their logits are multiplied by each slope."""
 
     SLOPES: ClassVar[tuple[float, ...]] = (0.25, 0.5, 1.0, 2.0, 4.0)
-    totals: tuple[float, float, float, float, float]
+    totals: list[float] = Field(min_length=5, max_length=5)
 
 
 class Operating(Aggregate):

@@ -16,6 +16,7 @@ from fedcxr.config.model import Architecture
 from fedcxr.config.run import Recipe, Task
 from fedcxr.errors import FedcxrError
 from fedcxr.files import write_atomically
+from fedcxr.methods.calibration import Calibration
 from fedcxr.methods.standardisation import Reference
 from fedcxr.records import Array, Record, Tensors, UnreadableRecord
 
@@ -66,10 +67,16 @@ class Bundle(Record):
     batch_norm_per_site: bool
     weights: Tensors
     reference: Reference | None  # what new sites standardise to, if sites do
+    calibration: Calibration | None = None
 
     @classmethod
     def of(
-        cls, recipe: Recipe, weights: Tensors, class_mix: Array, reference: Reference | None
+        cls,
+        recipe: Recipe,
+        weights: Tensors,
+        class_mix: Array,
+        reference: Reference | None,
+        calibration: Calibration | None = None,
     ) -> Self:
         return cls(
             task=recipe.task,
@@ -78,6 +85,7 @@ class Bundle(Record):
             batch_norm_per_site=recipe.training.batch_norm == "per-site",
             weights=weights,
             reference=reference,
+            calibration=calibration,
         )
 
     @property
@@ -125,6 +133,7 @@ class Profile(Stored):
     # A film is flagged when 1 - p[healthy] is at least `threshold`. Both are set, or neither.
     healthy: int | None = None
     threshold: float | None = None
+    temperature: float = 1.0  # already folded into the tensors
 
 
 def file_name(site: str) -> str:

@@ -4,9 +4,21 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from fedcxr.aggregates import Count, Dice, FeatureSummary, LossSum, MeanEmbedding, Scores, Update
+from fedcxr.aggregates import (
+    Count,
+    Dice,
+    Evidence,
+    FeatureSummary,
+    LossSum,
+    MeanEmbedding,
+    Operating,
+    Scores,
+    TemperatureLosses,
+    Update,
+)
 from fedcxr.config.data import LabelUse
 from fedcxr.config.run import Recipe
+from fedcxr.methods.calibration import Calibration
 from fedcxr.methods.dro import GroupWeights
 from fedcxr.methods.standardisation import Reference
 from fedcxr.records import Array, Record, Tensors
@@ -61,10 +73,15 @@ class Step(Request[Answer], Generic[Answer]):
 
 class Described(Reply):
     summary: FeatureSummary | None
+    validation: Scores | None = None
+    temperatures: TemperatureLosses | None = None
 
 
 class Describe(Step[Described]):
-    """Summarise the features of your training films."""
+    """Summarise the features of your training films, how validation films score, or both."""
+
+    features: bool = True
+    validation: bool = False
 
 
 class Trained(Reply):
@@ -92,12 +109,15 @@ class Train(Step[Trained]):
 class Finished(Reply):
     test: Scores | None
     dice: Dice | None
+    evidence: Evidence | None = None
+    operating: Operating | None = None
 
 
 class Finish(Step[Finished]):
     """This is the model. Fit your profile and score it once on your test films."""
 
     reference: Reference | None  # under these weights; None without site standardisation
+    calibration: Calibration | None = None
 
 
 FailureKind = Literal["not-joined", "data", "policy", "state", "version", "crash"]

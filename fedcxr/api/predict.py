@@ -52,7 +52,9 @@ def predict(
     from fedcxr_site.prediction import open_model, probabilities
 
     size, threads = bundle.architecture.image_size, decoding_threads()
-    found = load_films(Path(films), size=size, threads=threads, source=source)
+    found = load_films(
+        Path(films), size=size, threads=threads, source=source, volume=bundle.architecture.volume
+    )
     left_out = "".join(f"\n  {problem}" for problem in found.left_out[:10])
     if not found.names:
         raise DataError(f"{films} holds no frontal chest film that can be read.{left_out}")
@@ -65,6 +67,8 @@ def predict(
     table = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
     table.insert(0, "image", list(found.names))
     table["prediction"] = np.array(classes)[chances.argmax(1)]
+    if profile and profile.healthy is not None:
+        table["flagged"] = 1 - chances[:, profile.healthy] >= profile.threshold
     if masks or overlays:
         from fedcxr_site.pictures import write_pictures
 

@@ -11,7 +11,7 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         "predict",
         help="write a run's probabilities for new films",
         description="Write one row for each frontal chest film: its name, each class's "
-        "probability, and the likeliest class.",
+        "probability, the likeliest class, and whether screening flags it.",
     )
     add = parser.add_argument
     add("folder", type=Path, metavar="RUN", help="a finished run")

@@ -14,17 +14,36 @@ from fedcxr.config.prevalence import in_words
 def print_results(summary: dict[str, Any], run: Path) -> None:
     sites = summary["sites"]
     with_dice = any(site["dice"] for site in sites.values())
-    figures = ["training films", "test films", "AUROC", "accuracy", *["Dice"] * with_dice]
-    columns = (Column(name, justify="right") for name in figures)
-    table = Table("site", Column("labels", no_wrap=True), *columns, box=box.SIMPLE_HEAD)
+    with_baseline = any(site.get("baseline") for site in sites.values())
+    figures = [
+        "training films",
+        "test films",
+        "AUROC (95% interval)",
+        *["alone"] * with_baseline,
+        "accuracy",
+    ]
+    figures += ["Dice"] * with_dice
+    columns = (Column(name, justify="right", no_wrap="AUROC" in name) for name in figures)
+    table = Table(
+        "site",
+        Column("labels", no_wrap=True),
+        *columns,
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        pad_edge=False,
+    )
     for name, site in sites.items():
         test, dice = site["test"] or {}, site["dice"] or {}
+        alone = (site.get("baseline") or {}).get("auroc") or {}
+        auroc = (site.get("performance") or {}).get("auroc")
+        span = f" ({auroc['low']:.2f}-{auroc['high']:.2f})" if auroc else ""
         table.add_row(
             name,
             site["labels"],
             _cell(site["splits"]["train"]["films"], ","),
             _cell(test.get("films"), ","),
-            _cell(test.get("auroc"), ".3f"),
+            _cell(test.get("auroc"), ".3f") + span,
+            *[_cell(alone.get("value"), ".3f")] * with_baseline,
             _cell(test.get("accuracy"), ".3f"),
             *[_cell(dice.get("mean"), ".3f")] * with_dice,
         )
@@ -43,6 +62,16 @@ def _notes(summary: dict[str, Any]) -> Iterator[str]:
             yield f"{name} missed the end of the run, and has no test scores yet."
         elif site["labels"] != "none" and (site["test"] or {}).get("auroc") is None:
             yield f"{name} has too few test patients of some class for an AUROC."
+        if (shortcut := site.get("shortcut")) and shortcut["likely"]:
+            yield (
+                f"At {name} the border of a film alone predicts its label (AUROC "
+                f"{shortcut['border_auroc']['value']:.2f}), so its scores may rest on a shortcut."
+            )
+    if gain := summary.get("overall", {}).get("auroc_gain"):
+        yield (
+            f"Mean AUROC gain over each site alone: {gain['value']:+.3f} "
+            f"(95% interval {gain['low']:+.3f} to {gain['high']:+.3f})."
+        )
     by_validation = summary["rounds"] and summary["selection"] in ("auroc", "loss")
     if by_validation and not any(site["validation"] for site in summary["sites"].values()):
         yield (

@@ -27,3 +27,7 @@ class Evaluation(Settings):
         names = {self.healthy.casefold()} if self.healthy else HEALTHY_NAMES
         found = [label for label, name in enumerate(classes) if name.casefold() in names]
         return found[0] if len(found) == 1 else None
+
+    def positive_class(self, classes: Sequence[str]) -> int | None:
+        """Of two classes, the one whose films are the cases."""
+        return 1 - (self.healthy_class(classes) or 0) if len(classes) == 2 else None

@@ -6,6 +6,8 @@ from statistics import fmean
 
 from fedcxr.aggregates import Scores
 from fedcxr.config.run import Recipe
+from fedcxr.methods.aggregation import weighted_sum
+from fedcxr.records import Tensors
 
 _PLATEAU_ROUNDS, _PLATEAU_FACTOR = 2, 0.5
 
@@ -24,6 +26,13 @@ def improves(candidate: Mapping[str, Scores], best: Mapping[str, Scores], metric
     if gains and abs(fmean(gains)) > 1e-12:
         return fmean(gains) > 0
     return bool(pairs) and fmean(old.loss - new.loss for new, old in pairs) > 0
+
+
+def running_average(average: Tensors, latest: Tensors, number: int, recipe: Recipe) -> Tensors:
+    """The mean of the later rounds' weights up to round `number`, if the recipe keeps one."""
+    if recipe.selection.method == "average" and (count := number - recipe.rounds // 4) > 0:
+        return weighted_sum([latest, average], [1 / count, 1 - 1 / count])
+    return average
 
 
 def learning_rate_scale(recipe: Recipe, finished_rounds: int, stale_rounds: int) -> float:

@@ -13,15 +13,19 @@ def auroc(is_case: Array, scores: Array) -> float:
     return float(beaten.mean() / (2 * len(others)))
 
 
+def log_odds(log_probabilities: Array, label: int) -> Array:
+    """What a class's films are ranked by, since probabilities near 1 round to ties."""
+    rest = np.logaddexp.reduce(np.delete(log_probabilities, label, axis=1), axis=1)
+    return np.asarray(log_probabilities[:, label] - rest)
+
+
 def score(log_probabilities: Array, labels: Array, patients: Array, min_per_class: int) -> Scores:
     """AUROC is the mean, one class against the rest, over classes with enough patients."""
     aurocs = []
     for label in range(log_probabilities.shape[1]):
         is_case = labels == label
         if min(len(np.unique(patients[side])) for side in (is_case, ~is_case)) >= min_per_class:
-            # Log odds, since probabilities near 1 round to ties.
-            rest = np.logaddexp.reduce(np.delete(log_probabilities, label, axis=1), axis=1)
-            aurocs.append(auroc(is_case, log_probabilities[:, label] - rest))
+            aurocs.append(auroc(is_case, log_odds(log_probabilities, label)))
     return Scores(
         films=len(labels),
         patients=len(np.unique(patients)),

@@ -1,6 +1,7 @@
 """How well scores put cases above other films. Both kinds of film must be present."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -18,8 +19,6 @@ from fedcxr.metrics.intervals import (
     shrunk,
 )
 from fedcxr.records import Array
-
-_GRID = np.linspace(0, 1, 2001)
 
 
 def placements(is_case: Array, scores: Array) -> Array:
@@ -90,9 +89,16 @@ def specificity_at(
     edges = np.concatenate([[-np.inf], cases[ranks], [np.inf]])
     cleared = np.searchsorted(others, edges, "left") / len(others) * size
     likely = chances > 1e-6
-    least, most = cleared[:-1][likely, None], cleared[1:][likely, None]
-    below = chances[likely] @ special.betainc(least + 1e-9, size - least + 1, _GRID)
-    above = chances[likely] @ special.betainc(most + 1, size - most + 1e-9, _GRID)
-    low = _GRID[max(int(np.searchsorted(below, TAIL)) - 1, 0)]
-    high = _GRID[min(int(np.searchsorted(above, 1 - TAIL)), len(_GRID) - 1)]
+    weights, least, most = chances[likely], cleared[:-1][likely], cleared[1:][likely]
+    low = _crossing(lambda x: weights @ special.betainc(least + 1e-9, size - least + 1, x), TAIL)
+    high = _crossing(lambda x: weights @ special.betainc(most + 1, size - most + 1e-9, x), 1 - TAIL)
     return estimate(float((others < threshold).mean()), low, high)
+
+
+def _crossing(rising: Callable[[float], Array], level: float) -> float:
+    """Where in [0, 1] a distribution function reaches `level`, to four decimals."""
+    low, high = 0.0, 1.0
+    for _ in range(16):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rising(middle) < level else (low, middle)
+    return round(low, 4)

@@ -23,6 +23,12 @@ def require_every_class(config: Config, labels: Iterable[int]) -> None:
             )
 
 
+def require_healthy_class(config: Config) -> None:
+    settings, classes = config.evaluation, config.task.classes
+    if settings.healthy and settings.healthy_class(classes) is None:
+        raise ConfigError(f"`evaluation.healthy` must be one of the classes {', '.join(classes)}.")
+
+
 def brief(config: Config, joined: Mapping[str, Joined]) -> Briefing:
     if config.model.segmentation and not any(site.masks for site in joined.values()):
         raise ConfigError(

@@ -5,7 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedcxr.aggregates import UNLABELLED, FeatureMean, FeatureSummary, MeanEmbedding, Spread, Update
+from fedcxr.aggregates import (
+    UNLABELLED,
+    Evidence,
+    FeatureMean,
+    FeatureSummary,
+    MeanEmbedding,
+    Performance,
+    Spread,
+    Update,
+)
 from fedcxr.protocol import Joined, Reply, Train, Trained
 from fedcxr.records import Record, Tensors, walk
 from fedcxr_server.state import Start
@@ -40,6 +49,10 @@ def check_reply(reply: Reply, request: Record, start: Start) -> None:
                 raise BadReply(f"sent a negative {path}.variance")
         if isinstance(part, FeatureSummary | Joined) and not part.classes.keys() <= known:
             raise BadReply("described a class that the task does not have")
+        if isinstance(part, Performance) and not part.classes.keys() <= set(range(classes)):
+            raise BadReply("scored a class that the task does not have")
+        if isinstance(part, Evidence):
+            _check_curves(part, classes)
     if isinstance(reply, Joined) and UNLABELLED in reply.classes:
         raise BadReply("counted a class that the task does not have")
     if isinstance(reply, Joined) and "train" not in reply.splits:
@@ -47,6 +60,13 @@ def check_reply(reply: Reply, request: Record, start: Start) -> None:
     trains = isinstance(request, Train) and request.learning_rate_scale > 0
     if trains and isinstance(reply, Trained) and reply.update is None:
         raise BadReply("sent no update")
+
+
+def _check_curves(evidence: Evidence, classes: int) -> None:
+    for label, bins in evidence.curves.items():
+        cases, films = sum(part.cases for part in bins), sum(part.films for part in bins)
+        if label not in range(classes) or not 0 < cases < films:
+            raise BadReply("sent an impossible curve")
 
 
 def _check_like(tensors: Tensors, expected: Mapping[str, np.ndarray]) -> None:

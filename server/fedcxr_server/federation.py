@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,21 @@ from fedcxr.aggregates import FeatureSummary
 from fedcxr.bundle import Bundle
 from fedcxr.config.run import Config
 from fedcxr.errors import FedcxrError
+from fedcxr.methods.calibration import pool_calibration
 from fedcxr.methods.dro import GroupWeights
-from fedcxr.methods.standardisation import Reference, pool
+from fedcxr.methods.standardisation import pool
 from fedcxr.methods.warm_start import warm_start
-from fedcxr.protocol import Describe, Finish, Finished, Join, Joined, Reply, Request, Train
+from fedcxr.protocol import (
+    Describe,
+    Described,
+    Finish,
+    Finished,
+    Join,
+    Joined,
+    Reply,
+    Request,
+    Train,
+)
 from fedcxr.records import Tensors
 from fedcxr_server import census, rounds
 from fedcxr_server.checks import BadReply, check_reply
@@ -40,6 +51,8 @@ class Federation:
     ) -> None:
         self._folder, self._observe = folder, observe
         self._roster = roster or Roster(folder.config.sites)
+        census.require_healthy_class(folder.config)
+        self._tally = folder.tally()
         self._start, self._state, self._ending = folder.start(), folder.state(), folder.ending()
         self._link = Link(grid, self._roster, self._invitation, self._accept)
 
@@ -88,12 +101,12 @@ class Federation:
     def _accept(self, site: str, reply: Reply, request: Request[Any]) -> None:
         check_reply(reply, request, self._start)
         joined = self._state.joined
-        if isinstance(reply, Joined) and site in joined:
-            if reply.fingerprint != joined[site].fingerprint:
-                raise BadReply(
-                    "has other data than when the run began; put it back, or start a new run"
-                )
-        elif isinstance(reply, Joined) and joined:
+        if isinstance(reply, Joined) and reply.fingerprint != joined.get(site, reply).fingerprint:
+            raise BadReply(
+                "has other data than when the run began; put it back, or start a new run"
+            )
+        self._tally = self._tally.add(site, request, reply)
+        if isinstance(reply, Joined) and joined and site not in joined:
             logger.info("Site %s has joined late.", site)
             state = self._state.replace(joined=dict(sorted((joined | {site: reply}).items())))
             if state.groups and not state.training_is_over:
@@ -126,7 +139,7 @@ class Federation:
         assert state.briefing is not None
         weights, briefing = {name: start.weights[name] for name in start.shared}, state.briefing
         if config.warm_start or config.site_standardisation:
-            summaries = self._describe(0, {})
+            summaries = _summaries(self._describe(0, {}))
             if lacking := self._undescribed(summaries):
                 raise FedcxrError(
                     f"No site released feature statistics of {lacking[0]!r}: each has too few "
@@ -175,10 +188,12 @@ class Federation:
 
     def _finish(self) -> None:
         chosen, sites = rounds.choose(self._state, self._config), self._folder.config.sites
-        ending = self._end(self._ending or Ending(reference=self._final_reference(chosen)))
+        ending = self._end(self._ending or self._prepare_ending(chosen))
         requests = {
             site: Finish(
-                **self._step(site, chosen.round, chosen.weights), reference=ending.reference
+                **self._step(site, chosen.round, chosen.weights),
+                reference=ending.reference,
+                calibration=ending.calibration,
             )
             for site in sites
             if site not in ending.finished
@@ -186,7 +201,9 @@ class Federation:
         if self._folder.summary() is None:
             wait = self._wait(sites)
             needed = wait.needed - len(ending.finished)
-            self._link.ask(requests, Wait(needed, wait.deadline, wait.silence))
+            self._link.ask(
+                requests, Wait(needed, wait.deadline * self._finish_rounds(), wait.silence)
+            )
             self._publish(chosen)
             return
         try:  # The run was started again for the sites that missed its end.
@@ -195,38 +212,54 @@ class Federation:
         finally:
             self._publish(chosen)
 
-    def _final_reference(self, chosen: Candidate) -> Reference | None:
+    def _finish_rounds(self) -> int:
+        """How many rounds' time finishing may take: a site trains its whole baseline in it."""
+        return 1 + self._config.rounds * self._config.evaluation.local_baseline
+
+    def _prepare_ending(self, chosen: Candidate) -> Ending:
         config, briefing = self._config, self._state.briefing
         assert briefing is not None
-        if not config.site_standardisation:
-            return None
-        if chosen.round == 0:
-            return briefing.reference
-        summaries = self._describe(chosen.round, chosen.weights)
-        if self._undescribed(summaries):
+        settings, classes = config.evaluation, config.task.classes
+        reference = briefing.reference if config.site_standardisation else None
+        has_moved = reference is not None and chosen.round > 0
+        if not (has_moved or settings.calibration):
+            return Ending(reference=reference)
+        replies = self._describe(
+            chosen.round, chosen.weights, features=has_moved, validation=settings.calibration
+        )
+        if has_moved and self._undescribed(summaries := _summaries(replies)):
             logger.warning("Some class was not described; new sites get the warm start's frame.")
-            return briefing.reference
-        return pool(summaries, len(config.task.classes))
+        elif has_moved:
+            reference = pool(summaries, len(classes))
+        calibration = pool_calibration(
+            [reply.temperatures for reply in replies.values() if reply.temperatures],
+            [reply.validation for reply in replies.values() if reply.validation],
+            settings.healthy_class(classes),
+            settings.sensitivity,
+        )
+        return Ending(
+            reference=reference, calibration=calibration if settings.calibration else None
+        )
 
     def _publish(self, chosen: Candidate) -> None:
         config, state, ending = self._config, self._state, self._ending
         assert state.briefing is not None and ending is not None
-        weights = self._start.weights | chosen.weights
-        bundle = Bundle.of(config.recipe(), weights, state.briefing.class_mix, ending.reference)
+        weights, mix = self._start.weights | chosen.weights, state.briefing.class_mix
+        bundle = Bundle.of(config.recipe(), weights, mix, ending.reference, ending.calibration)
         unfinished = sorted(self._folder.config.sites.keys() - ending.finished.keys())
-        finished = dict.fromkeys(unfinished, Finished(test=None, dice=None)) | ending.finished
-        summary = summarise_run(config, state, chosen, dict(sorted(finished.items())))
+        summary = summarise_run(config, state, chosen, ending, self._tally)
         self._folder.finish(bundle, summary | {"unfinished_sites": unfinished})
 
-    def _describe(self, after_round: int, weights: Tensors) -> list[FeatureSummary]:
+    def _describe(
+        self, after_round: int, weights: Tensors, *, features: bool = True, validation: bool = False
+    ) -> dict[str, Described]:
         requests = {
-            site: Describe(**self._step(site, after_round, weights))
+            site: Describe(
+                **self._step(site, after_round, weights), features=features, validation=validation
+            )
             for site in self._config.labelled_sites
         }
-        replies, _ = self._link.ask(requests, self._wait(requests))
-        if withheld := [site for site, reply in replies.items() if not reply.summary]:
-            logger.warning("No feature statistics from %s.", ", ".join(withheld))
-        return [reply.summary for reply in replies.values() if reply.summary]
+        return self._link.ask(requests, self._wait(requests))[0]
 
     def _undescribed(self, summaries: Iterable[FeatureSummary]) -> list[str]:
         described = {label for summary in summaries for label in summary.classes}
@@ -244,16 +277,24 @@ class Federation:
         }
 
     def _save(self, state: ServerState) -> None:
+        self._folder.save_tally(self._tally)
         self._folder.save(state)
         self._state = state
 
     def _end(self, ending: Ending) -> Ending:
         """A site is told that it may leave only once its scores are on disk."""
+        self._folder.save_tally(self._tally)
         self._folder.save_ending(ending)
         self._ending = ending
         for site in ending.finished:
             self._roster.sites[site].finished = True
         return ending
+
+
+def _summaries(replies: Mapping[str, Described]) -> list[FeatureSummary]:
+    if withheld := [site for site, reply in replies.items() if not reply.summary]:
+        logger.warning("No feature statistics from %s.", ", ".join(withheld))
+    return [reply.summary for reply in replies.values() if reply.summary]
 
 
 def _with_groups_of(latecomer: Joined, groups: GroupWeights) -> GroupWeights:

@@ -1,6 +1,7 @@
 """A run on disk. Every file in it is replaced whole, so a crash at any moment loses no round."""
 
 import json
+import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ from fedcxr.errors import FedcxrError
 from fedcxr.files import write_atomically
 from fedcxr.records import walk
 from fedcxr_server.state import Ending, ServerState, Start
+from fedcxr_server.tally import Tally
+
+logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.yaml"
 SUMMARY_FILE = "summary.json"
@@ -31,6 +35,7 @@ class RunFolder:
         self._start_file = path / "checkpoint" / "start.safetensors"
         self._state_file = path / _STATE_FILE
         self._ending_file = path / "checkpoint" / "ending.safetensors"
+        self._tally_file = path / "checkpoint" / "tally.safetensors"
 
     @property
     def has_begun(self) -> bool:
@@ -62,10 +67,24 @@ class RunFolder:
     def save_ending(self, ending: Ending) -> None:
         ending.save(self._ending_file)
 
+    def tally(self) -> Tally:
+        if self.has_begun and self._tally_file.exists():
+            return Tally.load(self._tally_file)
+        return Tally(complete=not self.has_begun)
+
+    def save_tally(self, tally: Tally) -> None:
+        tally.save(self._tally_file)
+
     def finish(self, bundle: Bundle, summary: dict[str, Any]) -> None:
         self.save(self.state())  # A crash may have left rounds.jsonl behind the checkpoint.
         bundle.save(self.path)
         write_atomically(self.path / SUMMARY_FILE, json.dumps(summary, indent=2) + "\n")
+        try:
+            from fedcxr_server.report import write_report
+
+            write_report(self.path)
+        except Exception as error:  # The run is complete without it.
+            logger.warning("No report was written (%r). Try `fedcxr report %s`.", error, self.path)
 
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""

@@ -5,6 +5,7 @@ from pydantic import Field
 from fedcxr.aggregates import FeatureSummary, MeanEmbedding, Scores
 from fedcxr.bundle import Stored
 from fedcxr.methods.aggregation import ServerMoments
+from fedcxr.methods.calibration import Calibration
 from fedcxr.methods.dro import GroupWeights
 from fedcxr.methods.standardisation import Reference
 from fedcxr.protocol import Briefing, Finished, Joined
@@ -44,6 +45,7 @@ class Ending(Stored):
     """Fixed once the model is chosen, so that a site can finish long after the others."""
 
     reference: Reference | None
+    calibration: Calibration | None = None
     finished: dict[str, Finished] = Field(default_factory=dict)
 
 

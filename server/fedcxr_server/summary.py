@@ -1,19 +1,25 @@
 """What summary.json says of a finished run."""
 
-from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from fedcxr.aggregates import Aggregate
 from fedcxr.bundle import FORMAT_VERSION
 from fedcxr.config.run import Config
 from fedcxr.protocol import Finished
 from fedcxr_server.census import single_site_classes
-from fedcxr_server.state import Candidate, ServerState
+from fedcxr_server.findings import (
+    TRIAGE_MINIMUM,
+    concerns_triage,
+    overall_findings,
+    plain,
+    site_findings,
+)
+from fedcxr_server.state import Candidate, Ending, ServerState
+from fedcxr_server.tally import Tally
 
 
 def summarise_run(
-    config: Config, state: ServerState, chosen: Candidate, finished: Mapping[str, Finished]
+    config: Config, state: ServerState, chosen: Candidate, ending: Ending, tally: Tally
 ) -> dict[str, Any]:
     assert state.briefing is not None
     classes = config.task.classes
@@ -21,6 +27,12 @@ def summarise_run(
         site: dict(zip(classes, mix.tolist(), strict=True))
         for site, mix in state.briefing.prevalence.items()
     }
+    finished = {
+        site: ending.finished.get(site, Finished(test=None, dice=None)) for site in state.joined
+    }
+    evidence = {site: reply.evidence for site, reply in finished.items() if reply.evidence}
+    healthy = config.evaluation.healthy_class(classes)
+    positive = config.evaluation.positive_class(classes)
     tests = [reply.test for reply in finished.values() if reply.test]
     aurocs = [test.auroc for test in tests if test.auroc is not None]
     return {
@@ -33,6 +45,12 @@ def summarise_run(
         "selection": config.selection.method,
         "chosen_round": chosen.round,
         "mean_test_auroc": fmean(aurocs) if aurocs else None,
+        "healthy_class": None if healthy is None else classes[healthy],
+        "positive_class": None if positive is None else classes[positive],
+        "target_sensitivity": config.evaluation.sensitivity,
+        "temperature": 1 / ending.calibration.slope if ending.calibration else None,
+        "overall": overall_findings(evidence),
+        "triage_minimum": TRIAGE_MINIMUM if concerns_triage(classes) else None,
         "single_site_classes": single_site_classes(config, state.joined),
         "dro": state.groups and {"weights": state.groups.weights},
         "sites": {
@@ -44,14 +62,13 @@ def summarise_run(
                     classes[label]: count.films for label, count in joined.classes.items()
                 },
                 "left_out": joined.left_out,
-                "validation": _plain(chosen.validation.get(site)),
-                "test": _plain(finished[site].test),
-                "dice": _plain(finished[site].dice),
+                "validation": plain(chosen.validation.get(site)),
+                "test": plain(finished[site].test),
+                "dice": plain(finished[site].dice),
+                **site_findings(evidence.get(site), classes),
+                "calibration": plain(finished[site].operating),
+                "sent": tally.summary(site),
             }
             for site, joined in state.joined.items()
         },
     }
-
-
-def _plain(scores: Aggregate | None) -> dict[str, Any] | None:
-    return scores.model_dump() if scores else None

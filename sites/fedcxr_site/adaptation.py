@@ -9,7 +9,7 @@ from fedcxr.machine import decoding_threads
 from fedcxr.records import Array
 from fedcxr_site.data.loading import load_site_data
 from fedcxr_site.prediction import open_model
-from fedcxr_site.profile import estimate_batch_norm, fit_profile
+from fedcxr_site.profile import Fitting, HeldOut, estimate_batch_norm
 
 MIN_FILMS = 20
 
@@ -25,6 +25,7 @@ def adapt_to(bundle: Bundle, source: DataSource, stated: Array | None) -> Profil
         seed=0,
         threads=decoding_threads(),
         masks=False,
+        volume=bundle.architecture.volume,
     )
     rows = np.flatnonzero(data.splits == "train")
     if len(rows) < MIN_FILMS:
@@ -32,4 +33,6 @@ def adapt_to(bundle: Bundle, source: DataSource, stated: Array | None) -> Profil
     runner = open_model(bundle, None)
     own = estimate_batch_norm(runner, data.images, rows) if bundle.batch_norm_per_site else {}
     pooled = runner.pooled(data.images, rows)
-    return fit_profile(runner, bundle, pooled, data.labels[rows], stated, own)
+    labels = data.labels[rows]
+    held_out = HeldOut(pooled, labels, data.patients[rows]) if stated is None else None
+    return Fitting(runner, bundle, pooled, labels, stated, own).profile(held_out)

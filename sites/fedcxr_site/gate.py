@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedcxr.aggregates import Aggregate, FeatureMean, MeanEmbedding, Spread
+from fedcxr.aggregates import Aggregate, Detection, FeatureMean, MeanEmbedding, Spread
 from fedcxr.config.policy import Policy
 from fedcxr.errors import FedcxrError
 from fedcxr.protocol import Reply
@@ -46,6 +46,10 @@ class Gate:
         """An aggregate goes whole or not at all: a part could be had by subtraction."""
         for _, part in walk(aggregate):
             if isinstance(part, Aggregate) and part.patients < self.policy.min_patients:
+                return False
+            if isinstance(part, Detection) and (
+                part.patients < self.policy.min_patients_per_scored_class
+            ):
                 return False
             if isinstance(part, _FEATURE_STATISTICS) and not self.policy.feature_statistics:
                 return False

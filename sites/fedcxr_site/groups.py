@@ -15,17 +15,24 @@ def group_names(data: SiteData, settings: Dro, site: str, classes: Sequence[str]
     """A name such as `sex=F, class=normal` for each film."""
     columns = []
     for key in settings.groups:
-        values = data.columns.get(key, np.full(len(data.labels), ""))
         if key == "site":
             values = np.full(len(data.labels), site)
         elif key == "class":
             values = np.array(classes)[data.labels]
-        elif key == "age":
-            values = _bands(values, settings.age_bands)
-        elif key != "sex":
-            values = np.array([_folded(value) for value in values.tolist()])
-        columns.append([f"{key}={value or MISSING}" for value in values.tolist()])
+        else:
+            values = column_values(data, key, settings.age_bands)
+        columns.append([f"{key}={value}" for value in values.tolist()])
     return np.array([", ".join(parts) for parts in zip(*columns, strict=True)])
+
+
+def column_values(data: SiteData, key: str, age_bands: Sequence[int]) -> Array:
+    """Each film's value in a table column, with ages in bands and spellings made one."""
+    values = data.columns.get(key, np.full(len(data.labels), ""))
+    if key == "age":
+        values = _bands(values, age_bands)
+    elif key != "sex":
+        values = np.array([_folded(value) for value in values.tolist()])
+    return np.where(values == "", MISSING, values)
 
 
 def _folded(value: str) -> str:

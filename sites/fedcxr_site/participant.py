@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fedcxr.aggregates import Count
+from fedcxr.aggregates import FeatureSummary, Operating, Scores, Spread
 from fedcxr.bundle import Bundle, Profile
 from fedcxr.config.policy import Policy
 from fedcxr.errors import FedcxrError
-from fedcxr.models.network import CLASSIFIER
+from fedcxr.metrics.performance import Answers
 from fedcxr.protocol import (
     Describe,
     Described,
@@ -27,12 +27,16 @@ from fedcxr.protocol import (
 from fedcxr.randomness import derive_seed
 from fedcxr.records import Array, Tensors
 from fedcxr_site import profile
+from fedcxr_site.baseline import UNLIMITED, LocalOnly
 from fedcxr_site.data.dataset import NO_LABEL, SiteData, SplitName
+from fedcxr_site.evidence import gather_evidence
+from fedcxr_site.features import Features
 from fedcxr_site.gate import PolicyError
 from fedcxr_site.groups import group_names
+from fedcxr_site.headcount import Headcount
 from fedcxr_site.local_round import LocalRound
 from fedcxr_site.runner import Runner
-from fedcxr_site.scoring import score_labels, score_masks
+from fedcxr_site.scoring import answers_for, score_labels, score_masks
 from fedcxr_site.state import Pending, SiteState
 from fedcxr_site.summaries import gaussian_summary, in_large_classes, nuisance_spread
 
@@ -64,50 +68,49 @@ class Participant:
             )
         self._state = self._recall()
         self._runner = Runner(self._recipe.model, len(self._recipe.task.classes))
-        self._pooled_for: tuple[bytes, Array] | None = None
+        self._features = Features(self._runner, data, join.weights)
+        self._nuisances: dict[bytes, Spread] = {}
+        groups = np.full(len(data.labels), "")
+        if self._recipe.dro and self._labelled:
+            groups = group_names(data, self._recipe.dro, join.site, self._recipe.task.classes)
+        self._headcount = Headcount(self._data, groups, policy.min_patients)
 
     def joined(self) -> Joined:
-        data, dro, training = self._data, self._recipe.dro, self._training
-        groups: dict[str, Count] = {}
-        if dro and self._labelled:
-            names = group_names(data, dro, self._join.site, self._recipe.task.classes)
-            groups = self._count_by(names[training])
-        masked = training[data.has_mask[training]]
+        data, counted = self._data, self._headcount
+        rows = {split: counted.rows if split == "train" else data.rows(split) for split in _SPLITS}
+        masked = counted.rows[data.has_mask[counted.rows]]
         return Joined(
             # Salted, so that it says nothing of the data outside this run.
             fingerprint=hashlib.sha256((self.run + self._data.fingerprint).encode()).hexdigest(),
-            splits={
-                split: self._count(rows) for split in _SPLITS if len(rows := self._data.rows(split))
-            },
-            classes=self._count_by(self._labels) if self._labelled else {},
-            groups=groups,
-            masks=self._count(masked) if len(masked) else None,
+            splits={split: counted.count(rows[split]) for split in _SPLITS if len(rows[split])},
+            classes=counted.classes if self._labelled else {},
+            groups=counted.groups if self._recipe.dro and self._labelled else {},
+            masks=counted.count(masked) if len(masked) else None,
             left_out=dict(self._data.left_out),
         )
 
     def describe(self, request: Describe) -> Described:
-        """Raw features for the warm start; after it, those that the classifier sees."""
-        features = self._training_features(self._prepare(request))
-        patients = self._data.patients[self._training]
-        if not (raw := request.briefing.reference is None):
-            features = self._runner.standardised(features)
-        summary = gaussian_summary(features, self._labels, patients, self._policy, directions=raw)
-        if summary and raw and self._recipe.nuisance_directions:
-            random = np.random.default_rng(derive_seed(self._recipe.seed, request.site, "nuisance"))
-            kept = np.isin(self._labels, list(summary.classes))
-            rows, pooled = self._training[kept], features[kept]
-            nuisance = nuisance_spread(self._runner, self._data, rows, pooled, self._policy, random)
-            summary = summary.replace(nuisance=nuisance)
-        return Described(summary=summary)
+        weights = self._prepare(request)
+        reply = Described(summary=self._summary(request, weights) if request.features else None)
+        if request.validation and (held_out := self._held_out(weights)):
+            briefing = request.briefing
+            reference = briefing.reference if self._recipe.site_standardisation else None
+            bundle = Bundle.of(self._recipe, weights, briefing.class_mix, reference)
+            fitting = self._fitting(bundle, self._state.tensors_after(request.after_round))
+            reply = reply.replace(
+                temperatures=fitting.temperature_losses(held_out),
+                validation=self._validate(weights),
+            )
+        return reply
 
     def train(self, request: Train) -> Trained:
         digest = hashlib.sha256(request.to_bytes()).hexdigest()
         if self._state.pending and self._state.pending.request_digest == digest:
             return self._state.pending.reply
         started = time.perf_counter()
-        self._prepare(request)
+        weights = self._prepare(request)
         state = self._state
-        validation = score_labels(self._runner, self._data, "validation", self._policy)
+        validation = self._validate(weights)
         candidates = {request.after_round: state.learnt.tensors} | {
             number: tensors
             for number, tensors in state.candidates.items()
@@ -121,6 +124,7 @@ class Participant:
             self._runner, self._data, self._recipe, self._policy, request, state.learnt
         )
         reply, learnt = local.run()
+        reply = self._headcount.restate(reply)
         reply = reply.replace(validation=validation, seconds=time.perf_counter() - started)
         number = request.after_round + 1
         pending = Pending(round=number, request_digest=digest, reply=reply, learnt=learnt)
@@ -129,19 +133,96 @@ class Participant:
 
     def finish(self, request: Finish) -> tuple[Finished, Bundle, Profile]:
         self._prepare(request)
-        runner, briefing = self._runner, request.briefing
+        runner, briefing, policy = self._runner, request.briefing, self._policy
         weights = self._join.weights | request.weights
-        bundle = Bundle.of(self._recipe, weights, briefing.class_mix, request.reference)
+        bundle = Bundle.of(
+            self._recipe, weights, briefing.class_mix, request.reference, request.calibration
+        )
         # A labelled site keeps what it trained with; any other starts afresh, as in `adapt`.
         own = self._state.tensors_after(request.after_round) if self._labelled else {}
         if not self._labelled and bundle.batch_norm_per_site and request.after_round:
             runner.network.load(weights)
             own = profile.estimate_batch_norm(runner, self._data.images, self._training)
-        pooled = self._training_features(weights | own) if bundle.reference else np.empty(0)
-        stated = briefing.prevalence.get(request.site)
-        fitted = profile.fit_profile(runner, bundle, pooled, self._labels, stated, own)
-        test = score_labels(runner, self._truth, "test", self._policy)
-        return Finished(test=test, dice=score_masks(runner, self._truth, "test")), bundle, fitted
+        fitted = self._profile(bundle, own, briefing.prevalence.get(request.site))
+        reply = Finished(test=None, dice=score_masks(runner, self._truth, "test"))
+        if request.calibration:
+            operating = Operating(
+                patients=self._headcount.total.patients,
+                temperature=fitted.temperature,
+                threshold=fitted.threshold,
+            )
+            reply = reply.replace(operating=operating)
+        if self._join.labels == "none":
+            return reply, bundle, fitted
+        answers = self._test_answers(weights | fitted.tensors)
+        if answers.count()["patients"] >= policy.min_patients:
+            alone = self._answers_alone(bundle)
+            evidence = gather_evidence(answers, alone, self._truth, self._recipe, fitted, policy)
+            reply = reply.replace(test=score_labels(answers, policy), evidence=evidence)
+        return reply, bundle, fitted
+
+    def _summary(self, request: Describe, weights: Tensors) -> FeatureSummary | None:
+        """Of raw features for the warm start; after it, of those that the classifier sees."""
+        features = self._features.under(weights, "train")
+        patients = self._data.patients[self._training]
+        if not (raw := request.briefing.reference is None):
+            features = self._runner.standardised(features)
+        summary = gaussian_summary(features, self._labels, patients, self._policy, directions=raw)
+        if summary and raw and (whole := self._nuisance(np.isin(self._labels, [*summary.classes]))):
+            leading = whole.directions[: self._policy.directions_allowed(whole.patients)]
+            summary = summary.replace(nuisance=whole.replace(directions=leading))
+        return summary
+
+    def _nuisance(self, kept: Array) -> Spread | None:
+        """With every direction, of the `kept` training films under the run's first weights."""
+        if self._recipe.nuisance_directions and kept.tobytes() not in self._nuisances:
+            pooled = self._features.under(self._join.weights, "train")[kept]
+            seed = derive_seed(self._recipe.seed, self._join.site, "nuisance")
+            policy = UNLIMITED.model_copy(update={"min_patients": self._policy.min_patients})
+            rows, random = self._training[kept], np.random.default_rng(seed)
+            self._nuisances[kept.tobytes()] = nuisance_spread(
+                self._runner, self._data, rows, pooled, policy, random
+            )
+        return self._nuisances.get(kept.tobytes())
+
+    def _fitting(
+        self, bundle: Bundle, own: Tensors, stated: Array | None = None
+    ) -> profile.Fitting:
+        pooled = self._features.under(bundle.weights | own, "train")
+        return profile.Fitting(self._runner, bundle, pooled, self._labels, stated, own)
+
+    def _profile(self, bundle: Bundle, own: Tensors, stated: Array | None = None) -> Profile:
+        held_out = self._held_out(bundle.weights | own) if bundle.calibration else None
+        return self._fitting(bundle, own, stated).profile(held_out)
+
+    def _held_out(self, weights: Tensors) -> profile.HeldOut | None:
+        """The validation films, unless what is fitted to them would describe too few patients."""
+        data, rows = self._data, self._data.rows("validation")
+        if not self._labelled or data.count_patients(rows) < self._policy.min_patients:
+            return None
+        pooled = self._features.under(weights, "validation")
+        return profile.HeldOut(pooled, data.labels[rows], data.patients[rows])
+
+    def _validate(self, weights: Tensors) -> Scores | None:
+        if not self._labelled:
+            return None
+        pooled = self._features.under(weights, "validation")
+        answers = answers_for(self._runner, pooled, self._data, "validation")
+        return score_labels(answers, self._policy)
+
+    def _test_answers(self, weights: Tensors) -> Answers:
+        return answers_for(self._runner, self._features.under(weights, "test"), self._truth, "test")
+
+    def _answers_alone(self, shared: Bundle) -> Answers | None:
+        wanted = self._labelled and self._recipe.evaluation.local_baseline
+        if not wanted or len(np.unique(self._labels)) < 2:
+            return None
+        alone = LocalOnly(self._join, self._runner, self._data, self._features)
+        weights, reference = alone.fit(self._nuisance(np.ones(len(self._labels), bool)))
+        calibration = shared.calibration and shared.calibration.replace(slope=1.0)
+        bundle = shared.replace(weights=weights, reference=reference, calibration=calibration)
+        fitted = self._profile(bundle, {"feature_mean": weights["feature_mean"]})
+        return self._test_answers(weights | fitted.tensors)
 
     def _prepare(self, request: Step[Any]) -> Tensors:
         """Catch up with the server, and load the request's weights with this site's own."""
@@ -157,7 +238,7 @@ class Participant:
             self._labelled or isinstance(request, Train)
         )
         if reference and needed and not state.standardisation:
-            pooled = self._training_features(self._join.weights)
+            pooled = self._features.under(self._join.weights, "train")
             stated = request.briefing.prevalence.get(request.site)
             # Features are released both raw and in this frame, so it must hide no small class.
             kept = in_large_classes(self._labels, self._data.patients[self._training], self._policy)
@@ -169,24 +250,6 @@ class Participant:
         weights = self._join.weights | request.weights | state.tensors_after(request.after_round)
         self._runner.network.load(weights)
         return weights
-
-    def _training_features(self, weights: Tensors) -> Array:
-        """Pooled features of the training films, kept until the encoder changes."""
-        digest = hashlib.sha256()
-        for name in sorted(weights):
-            if name.partition(".")[0] not in CLASSIFIER:
-                digest.update(weights[name].tobytes())
-        if self._pooled_for is None or self._pooled_for[0] != digest.digest():
-            self._runner.network.load(weights)
-            pooled = self._runner.pooled(self._data.images, self._training)
-            self._pooled_for = digest.digest(), pooled
-        return self._pooled_for[1]
-
-    def _count_by(self, keys: Array) -> dict[Any, Count]:
-        return {key: self._count(self._training[keys == key]) for key in np.unique(keys).tolist()}
-
-    def _count(self, rows: Array) -> Count:
-        return Count(films=len(rows), patients=self._data.count_patients(rows))
 
     def _recall(self) -> SiteState:
         path = self._folder / _STATE_FILE

@@ -13,10 +13,10 @@ logger = logging.getLogger(__name__)
 def choose_profile(run: Path, bundle: Bundle, site: str | None) -> Profile | None:
     """Never a guess: another hospital's profile would give confident, wrong answers."""
     sites = profiled_sites(run)
-    if site is None and not bundle.needs_profile:
-        return None
     if site is None and len(sites) == 1:
         site = sites[0]
+    if site is None and not bundle.needs_profile:
+        return None
     if site is None or site not in sites:
         problem = "Say whose films these are" if site is None else f"{run} has no profile {site!r}"
         raise FedcxrError(
@@ -33,4 +33,7 @@ def choose_profile(run: Path, bundle: Bundle, site: str | None) -> Profile | Non
     logger.info(
         "Using the profile of %s, for a %s prevalence of %s.", site, basis, in_words(shares)
     )
+    if profile.healthy is not None:
+        healthy = bundle.task.classes[profile.healthy]
+        logger.info("A film is flagged when 1 - p_%s is at least %g.", healthy, profile.threshold)
     return profile

@@ -8,17 +8,24 @@ from fedcxr.config.policy import Policy
 from fedcxr.methods.prevalence import log_softmax
 from fedcxr.methods.segmentation import dice
 from fedcxr.metrics.classification import score
+from fedcxr.metrics.performance import Answers
+from fedcxr.records import Array
 from fedcxr_site.data.dataset import NO_LABEL, SiteData, SplitName
 from fedcxr_site.runner import Runner
 
 
-def score_labels(runner: Runner, data: SiteData, split: SplitName, policy: Policy) -> Scores | None:
-    rows = np.flatnonzero((data.splits == split) & (data.labels != NO_LABEL))
-    if not len(rows):
+def answers_for(runner: Runner, pooled: Array, data: SiteData, split: SplitName) -> Answers:
+    """For a split's labelled films, from the `pooled` features of all its films."""
+    rows = data.rows(split)
+    answers = Answers(log_softmax(runner.logits(pooled)), data.labels[rows], data.patients[rows])
+    return answers[answers.labels != NO_LABEL]
+
+
+def score_labels(answers: Answers, policy: Policy) -> Scores | None:
+    if not len(answers.labels):
         return None
-    log_probabilities = log_softmax(runner.logits(runner.pooled(data.images, rows)))
     minimum = policy.min_patients_per_scored_class
-    return score(log_probabilities, data.labels[rows], data.patients[rows], minimum)
+    return score(answers.log_probabilities, answers.labels, answers.patients, minimum)
 
 
 def score_masks(runner: Runner, data: SiteData, split: SplitName) -> Dice | None:

@@ -28,6 +28,7 @@ def config(tables):
         "rounds": 2,
         "training": {"local_steps": 3, "learning_rate": 1e-4},
         "selection": {"method": "last"},
+        "evaluation": {"local_baseline": False},
         "simulation": {"workers": 0, "threads": 1},
     }
 

@@ -37,7 +37,11 @@ def test_the_warm_start_is_useful_and_hides_who_took_part(real_data, wiretap, tm
     config = load_config(settings)
     runner = Runner(config.model, 2)
     runner.network.load(next(ask.weights for ask, _ in wiretap if isinstance(ask, Join)))
-    released = {ask.site: reply.summary for ask, reply in wiretap if isinstance(reply, Described)}
+    released = {
+        ask.site: reply.summary
+        for ask, reply in wiretap
+        if isinstance(reply, Described) and reply.summary
+    }
     for name, site in config.sites.items():
         data = load_site_data(
             site,

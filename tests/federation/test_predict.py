@@ -20,7 +20,7 @@ def test_predictions_give_the_score_that_the_run_reported(simulate, tables, tmp_
     table, out = save_table(test, tmp_path / "test.csv"), tmp_path / "answers.csv"
     assert main(["predict", str(run.path), table, "--site", "north", "--out", str(out)]) == 0
     answers, reported = pd.read_csv(out), run.summary["sites"]["north"]["test"]
-    assert list(answers) == ["image", "p_clear", "p_opacity", "prediction"]
+    assert list(answers) == ["image", "p_clear", "p_opacity", "prediction", "flagged"]
     assert roc_auc_score(test.label, answers.p_opacity) == pytest.approx(reported["auroc"])
     assert np.mean(answers.prediction.values == test.label.values) == reported["accuracy"]
 

@@ -136,7 +136,8 @@ def test_training_that_only_harms_stops_early_and_keeps_the_warm_start(simulate)
     run, warm = simulate(ruinous | {"rounds": 20}), simulate({"rounds": 0})
     assert (run.summary["rounds"], run.summary["chosen_round"]) == (2, 0)
     assert digest(run) == digest(warm)
-    assert run.summary["sites"] == warm.summary["sites"]
+    for site, figures in run.summary["sites"].items():
+        assert figures | {"sent": None} == warm.summary["sites"][site] | {"sent": None}
 
 
 def test_the_chosen_round_is_the_best_on_validation(simulate):
