@@ -16,8 +16,8 @@ def print_results(summary: dict[str, Any], run: Path) -> None:
     with_dice = any(site["dice"] for site in sites.values())
     with_baseline = any(site.get("baseline") for site in sites.values())
     figures = [
-        "training films",
-        "test films",
+        "train",
+        "test",
         "AUROC (95% interval)",
         *["alone"] * with_baseline,
         "accuracy",
@@ -25,7 +25,7 @@ def print_results(summary: dict[str, Any], run: Path) -> None:
     figures += ["Dice"] * with_dice
     columns = (Column(name, justify="right", no_wrap="AUROC" in name) for name in figures)
     table = Table(
-        "site",
+        Column("site", overflow="fold"),
         Column("labels", no_wrap=True),
         *columns,
         box=box.SIMPLE_HEAD,

@@ -7,7 +7,7 @@ from fedcxr.metrics.intervals import TAIL, Z, estimate, fewest_independent
 from fedcxr.records import Array
 
 _MAX_BINS = 15
-_RESAMPLES = 400
+_BATCHES, _RESAMPLES_A_BATCH = 8, 50
 
 
 def forecasts(probabilities: Array, labels: Array) -> tuple[Array, Array]:
@@ -48,10 +48,8 @@ def ece(
     raw = float(np.abs(gap).sum())
 
     random = np.random.default_rng(0)
-    draws = (
-        np.bincount(random.integers(count, size=count), None, count) for _ in range(_RESAMPLES)
-    )
-    resampled = np.array([times @ gaps / (times @ films) for times in draws])
+    batches = (_draw_counts(count, random) for _ in range(_BATCHES))
+    resampled = np.vstack([times @ gaps / (times @ films)[:, None] for times in batches])
     debiased = float(np.clip(2 * raw - np.abs(resampled).sum(1).mean(), 0, 1))
 
     # A bin whose gap could have either sign adds its noise to the raw figure whichever it has.
@@ -64,3 +62,10 @@ def ece(
     high = min(raw + Z * float((noise @ sign).std()) + unseen, 1)
     low = min(low, debiased)
     return estimate(raw, low, high), estimate(debiased, low, high)
+
+
+def _draw_counts(patients: int, random: np.random.Generator) -> Array:
+    """(resamples, patients): how often each patient is drawn."""
+    shape = _RESAMPLES_A_BATCH, patients
+    cells = random.integers(patients, size=shape) + patients * np.arange(shape[0])[:, None]
+    return np.bincount(cells.ravel(), minlength=cells.size).reshape(shape).astype(np.float64)
