@@ -15,13 +15,7 @@ def print_results(summary: dict[str, Any], run: Path) -> None:
     sites = summary["sites"]
     with_dice = any(site["dice"] for site in sites.values())
     with_baseline = any(site.get("baseline") for site in sites.values())
-    figures = [
-        "train",
-        "test",
-        "AUROC (95% interval)",
-        *["alone"] * with_baseline,
-        "accuracy",
-    ]
+    figures = ["train", "test", "AUROC (95% interval)", *["alone"] * with_baseline, "accuracy"]
     figures += ["Dice"] * with_dice
     columns = (Column(name, justify="right", no_wrap="AUROC" in name) for name in figures)
     table = Table(

@@ -17,6 +17,7 @@ TAIL = 0.025
 Z = float(special.ndtri(1 - TAIL))
 
 _CAUTION = 2.0  # how many patients' worth of weight the worst case gets
+_CORRELATION_TRUST = 8  # A correlation needs less caution, since the limits it joins have theirs.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def combine(parts: Sequence[Measured], weights: Sequence[float], patients: Array
     errors = np.stack([by_patient(part.influence, patients) for part in parts])
     errors *= np.sign(signed)[:, None] / np.linalg.norm(errors, axis=1, keepdims=True).clip(1e-12)
     evidence = min(part.evidence for part in parts)
-    trust, cautious = 1 - shrunk(0, evidence), np.outer(signed, signed) > 0
+    trust, cautious = 1 - shrunk(0, _CORRELATION_TRUST * evidence), np.outer(signed, signed) > 0
     correlation = trust * errors @ errors.T + (1 - trust) * cautious
     np.fill_diagonal(correlation, 1)
 
