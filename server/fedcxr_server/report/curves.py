@@ -24,7 +24,7 @@ def _curves(run: Run) -> dict[str, dict[str, list[Bin]]]:
 
 
 def _too_few_for_curves(run: Run) -> str:
-    return " A site with too few test patients for two bins has no curve." * (
+    return " A site with one class, or too few test patients, has no curve." * (
         len(_curves(run)) < len(run.scored)
     )
 

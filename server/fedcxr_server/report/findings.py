@@ -1,6 +1,6 @@
 """What a run shows, in plain words. A difference is called clear only if its interval says so."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from fedcxr.config.prevalence import in_words
@@ -8,6 +8,8 @@ from fedcxr_server.report.blocks import Block, Callout, Facts, Section, Text, Ti
 from fedcxr_server.report.figures import GAIN, SHARE, VERDICTS, phrase
 from fedcxr_server.report.stored import Figure, Performance, Run
 from fedcxr_server.report.wording import counted, figure, interval, listed
+
+_TOLERABLE_ECE = 0.05
 
 
 def summary(run: Run) -> Section:
@@ -138,7 +140,8 @@ def _for_each_group(run: Run) -> Iterator[str]:
     for score, names in behind.items():
         if names:
             yield f"{score} is clearly lower for {listed(names, 3)} than for another group there."
-    if not any(behind.values()):
+    peers = Counter((group.site, group.column) for group in run.groups if group.scores.auroc)
+    if max(peers.values()) > 1 and not any(behind.values()):
         yield "No group is clearly behind another at its site, but small groups can hide gaps."
     name, lowest = _extremes(aurocs)[0]
     groups = counted(len(aurocs), "group")
@@ -216,8 +219,10 @@ def _between(shares: list[float]) -> str:
 
 
 def _calibration(run: Run) -> Iterator[str]:
-    errors = [scores.ece_debiased for scores in run.scored.values() if scores.ece_debiased]
-    if errors:
+    by_site = {name: one.ece_debiased for name, one in run.scored.items() if one.ece_debiased}
+    if off := [name for name, error in by_site.items() if error.lies_above(_TOLERABLE_ECE)]:
+        yield f"They are clearly off at {listed(off)}."
+    if errors := list(by_site.values()):
         points = _between([error.value for error in errors]).replace("%", "")
         most = max(error.high or error.value for error in errors)
         yield (
@@ -239,6 +244,14 @@ def _gaps(run: Run) -> Iterator[str]:
             unscored[run.why_unscored(name)].append(name)
     for why, names in unscored.items():
         yield f"There is no AUROC for {listed(names)} ({why})."
+    measured = {
+        label
+        for scores in run.scored.values()
+        for label, found in scores.classes.items()
+        if found.auroc
+    }
+    if measured and (unmeasured := [c for c in run.summary.classes if c not in measured]):
+        yield f"No site could measure how well it tells {listed(unmeasured)} from the rest."
     if run.never_joined:
         yield f"It holds nothing from {listed(run.never_joined)}, which never joined."
     stated = {name: site.stated_prevalence for name, site in run.sites.items()}

@@ -139,7 +139,7 @@ def by_group(run: Run) -> Iterator[Block]:
         return
     yield Text(
         "A site withholds a group that is too small, and any other that would give it away, so a "
-        "group that is missing here was not checked. Among many groups, some will look poor by "
+        "group that is missing here is unchecked. Among many groups, some will look poor by "
         "chance alone."
     )
     for column in run.group_columns:
