@@ -53,7 +53,7 @@ def gather_evidence(
         groups=groups,
         curves=curves,
         baseline=compare(answers, alone, allowed.classes) if alone else None,
-        border_auroc=_border_auroc(data, policy),
+        border_auroc=check_border(data, policy),
     )
 
 
@@ -67,7 +67,7 @@ def _performance(answers: Answers, classes: Collection[int], profile: Profile) -
     return performance(answers, classes, screening)
 
 
-def _border_auroc(data: SiteData, policy: Policy) -> Estimate | None:
+def check_border(data: SiteData, policy: Policy) -> Estimate | None:
     """Of the training films, since those are what could teach a shortcut."""
     rows = np.flatnonzero((data.splits == "train") & (data.labels != NO_LABEL))
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:_BORDER_FILMS])
