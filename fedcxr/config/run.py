@@ -88,6 +88,7 @@ class Recipe(Settings):
     task: Task
     model: Architecture = Architecture()
     rounds: int = Field(default=2, ge=0)
+    warmup_rounds: int = Field(default=0, ge=0)  # over which the learning rate rises to its own
     seed: int = 0
     split: Split = Split()
     warm_start: bool = True
@@ -102,6 +103,10 @@ class Recipe(Settings):
     alignment: Alignment = Alignment()
     dro: Dro | None = None
     evaluation: Evaluation = Evaluation()
+
+    def warmup_in(self, number: int) -> float:
+        """The share of the scheduled learning rate that this round gets."""
+        return min(1.0, number / max(self.warmup_rounds, 1))
 
     def self_trains_in(self, number: int) -> bool:
         return self.self_training is not None and number >= self.self_training.first_round
