@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedcxr.experiments.phantoms import texture
 from fedcxr.files import write_atomically
 from fedcxr.randomness import derive_seed
 from fedcxr.records import Array
@@ -62,6 +63,7 @@ def draw_scan(case: Case, shape: tuple[int, int, int], random: np.random.Generat
         lesion = inside((x - across) / radius, (y - back) / radius, (z - up) / radius / 3, edge=0.2)
         tissue += lesion * (random.uniform(*densities) - tissue)
     units = -1000 + 1040 * body + 600 * inside(x / 0.1, (y - 0.45) / 0.1) + lungs * (tissue - 40)
+    units += 55 * body * texture(shape[1], 32, random)  # so that no two patients look alike
     return np.asarray(np.rint(units + random.normal(offset, noise, shape)), dtype=np.int16)
 
 

@@ -43,12 +43,12 @@ def draw_chest(
     lungs = oval(np.abs(x) - 0.37 - 0.06 * y, y + 0.03, 0.27, 0.66) * (1 - heart)
     ribs = np.sin(random.uniform(24, 30) * (y - 0.5 * x**2) + random.uniform(0, 2 * np.pi)) > 0.4
     film = 0.05 + 0.62 * oval(x, y - 0.25, 0.85, 1.2) + 0.2 * oval(x, y, 0.07, 2, 0.4)
-    film += lungs * (0.09 * ribs - 0.45 + 0.025 * _texture(size, 20, random))
+    film += lungs * (0.09 * ribs - 0.45 + 0.025 * texture(size, 20, random))
     for _ in range(random.integers(1, 4) if opacity else 0):
         across = x - random.choice([-1, 1]) * random.uniform(0.27, 0.45)
         radius = random.uniform(0.08, 0.15)
         patch = oval(across, y - random.uniform(-0.45, 0.05), radius, radius, 0.4)
-        film += lungs * patch * random.uniform(0.2, 0.4) * (1 + 0.4 * _texture(size, 40, random))
+        film += lungs * patch * random.uniform(0.2, 0.4) * (1 + 0.4 * texture(size, 40, random))
 
     image = Image.fromarray(_bytes(film.clip(0, 1) ** hospital.gamma))
     blurred = np.asarray(image.filter(ImageFilter.GaussianBlur(hospital.blur))) / 255
@@ -74,7 +74,7 @@ def write_site(folder: Path, hospital: Hospital, size: int, seed: int = 0) -> Pa
     return folder / "manifest.csv"
 
 
-def _texture(size: int, grain: int, random: np.random.Generator) -> Array:
+def texture(size: int, grain: int, random: np.random.Generator) -> Array:
     coarse = Image.fromarray(random.standard_normal((grain, grain), np.float32))
     return np.asarray(coarse.resize((size, size), Image.Resampling.BICUBIC))
 
