@@ -38,17 +38,18 @@ TRAINING_SCANS = {"F": (125, 5, 100, 100), "M": (125, 79, 100, 100)}
 TEST_SCANS_A_GROUP = 40
 PHANTOM_RUN = {
     "task": {"modality": "ct", "classes": FINDINGS},
-    "model": {"encoder": "mobilenetv3_small_100", "image_size": 64, "volume": {"depth": 4}},
-    "split": {"validation": 0},
-    "site_standardisation": False,
-    "rounds": 6,
-    "selection": {"method": "average"},
-    "training": {
-        "local_steps": 12,
-        "learning_rate": 2e-4,
-        "schedule": "constant",
-        "augmentation": 0.25,
+    "model": {
+        "encoder": "compact",
+        "image_size": 32,
+        "pooled_stages": 3,
+        "volume": {"depth": 3, "chunk": 48},
     },
+    "split": {"validation": 0},
+    "warm_start": False,
+    "site_standardisation": False,
+    "rounds": 10,
+    "selection": {"method": "last"},
+    "training": {"local_steps": 25, "batch_size": 16, "schedule": "cosine", "augmentation": 0},
 }
 OBJECTIVES = {
     "weighted cross-entropy": {},
@@ -161,10 +162,10 @@ def dro(given) -> None:
         for split in ["train"] * count + ["test"] * TEST_SCANS_A_GROUP
     ]
     jobs = []
-    for seed in range(given.first_seed, given.first_seed + given.seeds):
+    for seed in range(given.seeds):
         if not (table := given.out / f"phantoms-{seed}" / "manifest.csv").exists():
-            write_scans(table.parent, cases, (4, 64, 64), seed)
-        config = PHANTOM_RUN | {"sites": {"site": {"data": table, "split_into": 2}}, "seed": seed}
+            write_scans(table.parent, cases, (3, 32, 32), seed)
+        config = PHANTOM_RUN | {"sites": {"site": {"data": table}}, "seed": seed}
         for name, overrides in OBJECTIVES.items():
             tags = {"objective": name, "seed": seed}
             jobs.append(Job(tags, config, f1_by_sex, NO_BASELINE | overrides))
@@ -261,7 +262,6 @@ def cost(given) -> None:
 def main() -> None:
     parser = options(__doc__, seeds=5)
     parser.add_argument("part", choices=["iraq", "dro", "cost"])
-    parser.add_argument("--first-seed", type=int, default=0, help="of the phantoms")
     given = parser.parse_args()
     given.out = given.out.resolve()
     given.out.mkdir(parents=True, exist_ok=True)

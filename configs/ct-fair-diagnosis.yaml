@@ -11,7 +11,12 @@ site_standardisation: false
 model:
   encoder: mobilevit_xxs
   image_size: 224
-  volume: {depth: 64, aggregator: transformer, layer_norm: true, dropout: 0.3}
+  volume:
+    depth: 64
+    aggregator: transformer     # or mean, attention
+    transformer_gain: 1
+    layer_norm: true
+    dropout: 0.3
 rounds: 50
 warmup_rounds: 5
 training:

@@ -18,6 +18,9 @@ class Volume(Settings):
     window_level: float = -600.0
     window_width: float = Field(default=1500.0, ge=1)
     aggregator: Literal["transformer", "mean", "attention"] = "transformer"
+    # Scales what the SliceTransformer adds to a slice's features. The warm start's classifier
+    # magnifies them, so that at 1 the optimiser's first steps can undo it.
+    transformer_gain: float = Field(default=0.05, gt=0, le=1)
     # The paper's head has both before its linear layer.
     layer_norm: bool = False
     dropout: float = Field(default=0.0, ge=0, lt=1)

@@ -19,9 +19,9 @@ _FIELD_OF_VIEW = 320  # mm, each way
 _SCANNERS = ((20, 0, 1.0), (45, 30, 0.92), (30, -25, 1.06), (60, 10, 0.97))
 # (how many, distance from the midline, radius, density in HU)
 _LESIONS = {
-    "adenocarcinoma": (1, (0.42, 0.6), (0.11, 0.17), (-250, 0)),
-    "squamous": (1, (0.22, 0.45), (0.14, 0.22), (-50, 50)),
-    "covid19": (5, (0.45, 0.65), (0.13, 0.22), (-600, -400)),
+    "adenocarcinoma": (1, (0.42, 0.58), (0.16, 0.23), (-250, 0)),
+    "squamous": (1, (0.28, 0.46), (0.2, 0.3), (-50, 50)),
+    "covid19": (8, (0.45, 0.65), (0.15, 0.25), (-550, -350)),
     "healthy": (0, (0, 0), (0, 0), (0, 0)),
 }
 
@@ -43,7 +43,9 @@ def draw_scan(case: Case, shape: tuple[int, int, int], random: np.random.Generat
     noise, offset, zoom = _SCANNERS[case.centre % len(_SCANNERS)]
     is_female = case.sex == "F"
     build = zoom * random.uniform(0.92, 1.06, 2) * (0.92 if is_female else 1)
-    z, y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij", sparse=True)
+    z, y, x = np.meshgrid(
+        *((2 * np.arange(n) + 1) / n - 1 for n in shape), indexing="ij", sparse=True
+    )
     x, y = (x - random.normal(0, 0.02)) / build[0], (y - random.normal(0, 0.02)) / build[1]
 
     def inside(*offsets: Array, edge: float = 0.05) -> Array:
@@ -59,8 +61,8 @@ def draw_scan(case: Case, shape: tuple[int, int, int], random: np.random.Generat
     count, outwards, radii, densities = _LESIONS[case.finding]
     for _ in range(count):
         across = random.choice([-1, 1]) * random.uniform(*outwards)
-        back, up, radius = *random.uniform([-0.2, -0.5], [0.3, 0.5]), random.uniform(*radii)
-        lesion = inside((x - across) / radius, (y - back) / radius, (z - up) / radius / 3, edge=0.2)
+        back, up, radius = *random.uniform([-0.1, -0.4], [0.25, 0.4]), random.uniform(*radii)
+        lesion = inside((x - across) / radius, (y - back) / radius, (z - up) / radius / 4, edge=0.2)
         tissue += lesion * (random.uniform(*densities) - tissue)
     units = -1000 + 1040 * body + 600 * inside(x / 0.1, (y - 0.45) / 0.1) + lungs * (tissue - 40)
     units += 55 * body * texture(shape[1], 32, random)  # so that no two patients look alike

@@ -15,8 +15,8 @@ _HOSPITALS = {
     "rural": Hospital(films=160, prevalence=0.6, gamma=0.7, blur=0.9, zoom=1.1),
     "clinic": Hospital(films=160, prevalence=0.2, gamma=1.3, noise=0.025, blur=0.8, zoom=0.95),
 }
-_CT_SHAPE = (12, 48, 48)
-_CT_CENTRES = {0: (50, 50), 1: (50, 30), 2: (30, 40)}  # healthy and ill patients
+_CT_SHAPE = (12, 32, 32)
+_CT_CENTRES = {0: (70, 70), 1: (70, 50), 2: (50, 60)}  # healthy and ill patients
 
 
 def demo_config(modality: Modality = "xray") -> dict[str, Any]:
@@ -40,10 +40,11 @@ def _ct_config() -> dict[str, Any]:
         "model": {
             "encoder": COMPACT,
             "image_size": _CT_SHAPE[1],
-            "volume": {"depth": 6, "chunk": 48},
+            "pooled_stages": 3,
+            "volume": {"depth": 4},
         },
-        "rounds": 6,
-        "training": {"local_steps": 8},
+        "rounds": 8,
+        "training": {"local_steps": 10},
         "dro": {"groups": ["site"]},
     }
 

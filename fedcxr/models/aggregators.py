@@ -14,9 +14,6 @@ _LAYERS, _HEADS = 2, 4
 
 
 class MeanPooling(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-
     def forward(self, slices: Tensor) -> Tensor:
         return slices.mean(1)
 
@@ -38,13 +35,14 @@ class AttentionPooling(nn.Module):
 class SliceTransformer(nn.Module):
     """Self-attention across slices, then their mean."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, gain: float) -> None:
         super().__init__()
+        self.gain = gain
         self.layers = nn.Sequential(*(_identity_layer(width) for _ in range(_LAYERS)))
 
     def forward(self, slices: Tensor) -> Tensor:
-        mixed: Tensor = self.layers(slices)
-        return mixed.mean(1)
+        change: Tensor = self.layers(slices) - slices
+        return (slices + self.gain * change).mean(1)
 
 
 def _identity_layer(width: int) -> nn.Module:
@@ -59,6 +57,9 @@ def _identity_layer(width: int) -> nn.Module:
 
 
 def make_aggregator(volume: Volume, width: int) -> nn.Module:
-    kinds = {"transformer": SliceTransformer, "mean": MeanPooling, "attention": AttentionPooling}
-    norm = nn.LayerNorm(width) if volume.layer_norm else nn.Identity()
-    return nn.Sequential(kinds[volume.aggregator](width), norm)
+    pooling: nn.Module = MeanPooling()
+    if volume.aggregator == "transformer":
+        pooling = SliceTransformer(width, volume.transformer_gain)
+    elif volume.aggregator == "attention":
+        pooling = AttentionPooling(width)
+    return nn.Sequential(pooling, nn.LayerNorm(width) if volume.layer_norm else nn.Identity())

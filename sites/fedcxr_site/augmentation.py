@@ -12,7 +12,9 @@ def uniform(random: np.random.Generator, low: float, high: float, like: Tensor) 
     return torch.tensor(draws, dtype=like.dtype, device=like.device)
 
 
-def change_pose(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:
+def change_pose(
+    images: Tensor, strength: float, random: np.random.Generator, padding: str = "zeros"
+) -> Tensor:
     """Mirror, turn, zoom, stretch and shift (films, channels, size, size)."""
     films = len(images)
     angle = random.uniform(-0.15, 0.15, films) * strength
@@ -28,7 +30,7 @@ def change_pose(images: Tensor, strength: float, random: np.random.Generator) ->
     )
     affine = torch.tensor(matrices.transpose(2, 0, 1), dtype=images.dtype, device=images.device)
     grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode=padding, align_corners=False)
 
 
 def change_exposure(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:
@@ -41,7 +43,7 @@ def change_exposure(images: Tensor, strength: float, random: np.random.Generator
 def augment(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:
     """Channels after the first are masks, which change only in pose. A scan changes as one."""
     if strength and images.dim() == 5:
-        slices = change_pose(images[:, 0], strength, random)
+        slices = change_pose(images[:, 0], strength, random, "border")  # Air is not black.
         return change_exposure(slices, strength, random)[:, None]
     if strength:
         images = change_pose(images, strength, random)

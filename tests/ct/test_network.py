@@ -106,5 +106,5 @@ def test_the_papers_network_has_the_papers_size_and_trains():
 def test_a_scans_slices_are_augmented_as_one():
     film = SCANS[:, :, 0]
     scans = augment(film[:, :, None].repeat(1, 1, 4, 1, 1), 1, np.random.default_rng(0))
-    alone = augment(film, 1, np.random.default_rng(0))
-    torch.testing.assert_close(scans, alone[:, :, None].expand_as(scans))
+    assert not torch.allclose(scans[:, :, 0], film, atol=0.1)
+    torch.testing.assert_close(scans, scans[:, :, :1].expand_as(scans))
