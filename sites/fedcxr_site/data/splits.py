@@ -81,7 +81,7 @@ def assign_stably(
 ) -> list[SplitName]:
     """`assign`, with the ledger of earlier runs on the data at `location`."""
     given = sorted({patient.given for patient in patients if patient.given})
-    where = f"{location} {part}" if part else str(location)
+    where = f"{location} {part.model_dump_json()}" if part else str(location)
     name = _hash(seed, repr((where, shares.validation, shares.test, stratified, given)))
     path = cache_folder() / "splits" / f"{name}.json"
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
