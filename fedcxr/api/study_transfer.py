@@ -5,6 +5,7 @@ from pathlib import Path
 from fedcxr.api.study import Study, conduct
 from fedcxr.config.loading import Overrides
 from fedcxr.config.study import Source, load_transfer
+from fedcxr.experiments.pooled import split_pooled
 
 
 def study_transfer(
@@ -17,5 +18,5 @@ def study_transfer(
     progress: bool = False,
 ) -> Study:
     """Train on each cohort and test on all, over seeds, folds, sizes and architectures."""
-    plan = load_transfer(config, overrides)
+    plan = load_transfer(config, overrides, split_pooled)
     return conduct(plan, out, resume=resume, ray_address=ray_address, progress=progress)

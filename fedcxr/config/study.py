@@ -4,7 +4,7 @@ import copy
 import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import chdir
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, Field, PositiveInt, field_validator
 
 from fedcxr.config.base import Settings
-from fedcxr.config.data import DataSource
 from fedcxr.config.loading import Overrides, _section, _split, load_config, read_yaml, validate
 from fedcxr.config.prevalence import LIKE_OTHERS
 from fedcxr.config.run import Config, Name
@@ -21,6 +20,8 @@ from fedcxr.errors import ConfigError
 Source = str | Path | Mapping[str, Any]
 Changes = dict[str, Any]
 """Settings that replace the shared ones, by dotted keys or nested."""
+Expand = Callable[[Config], Config]
+"""Turns a pooled table into its sites, which takes reading it."""
 
 LOCAL, FEDAVG, POOLED, FINE_TUNING, SEQUENTIAL = BASELINES = (
     "local-only",
@@ -132,7 +133,8 @@ class ComparePlan(BaseModel):
 class _File:
     """The shared settings as they were written, so that defaults can follow each variant."""
 
-    def __init__(self, source: Source, overrides: Overrides) -> None:
+    def __init__(self, source: Source, overrides: Overrides, expand: Expand) -> None:
+        self._expand = expand
         if isinstance(source, Mapping):
             self.values, self._folder = copy.deepcopy(dict(source)), Path.cwd()
             self.origin = "config"
@@ -152,7 +154,7 @@ class _File:
         try:
             with chdir(self._folder):
                 # A study scores its own baselines, so its runs need not.
-                return load_config(values, {"evaluation.local_baseline": False})
+                return self._expand(load_config(values, {"evaluation.local_baseline": False}))
         except ConfigError as error:
             raise self.error(str(error).removeprefix("config: "), where) from None
 
@@ -196,8 +198,8 @@ def _without(sites: Any, keys: tuple[str, ...]) -> Any:
     }
 
 
-def load_transfer(source: Source, overrides: Overrides = ()) -> TransferPlan:
-    file = _File(source, overrides)
+def load_transfer(source: Source, overrides: Overrides, expand: Expand) -> TransferPlan:
+    file = _File(source, overrides, expand)
     study = file.design(_Section[Transfer])
     sites = file.values.get("sites")
     for site in sites.values() if isinstance(sites, dict) else ():
@@ -239,8 +241,8 @@ def _architecture(file: _File, study: Transfer, changes: Changes, where: str) ->
     return config
 
 
-def load_compare(source: Source, overrides: Overrides = ()) -> ComparePlan:
-    file = _File(source, overrides)
+def load_compare(source: Source, overrides: Overrides, expand: Expand) -> ComparePlan:
+    file = _File(source, overrides, expand)
     study, shared = file.design(_Section[Compare]), file.resolve(file.values)
     variants = {}
     for name, changes, where in _variants(study):
@@ -290,10 +292,7 @@ def _baseline(
     where = f"baselines.{name}"
     file.changed(changes, where)
     values: Changes = copy.deepcopy(file.values) | {"federation": {}}
-    values["sites"] = {
-        site: shared.sites[site].model_dump(include=set(DataSource.model_fields))
-        for site in shared.labelled_sites
-    }
+    values["sites"] = {site: shared.sites[site].model_dump() for site in shared.labelled_sites}
     for key in _FEDERATED_METHODS:
         values.pop(key, None)
     _merge(values, _baseline_changes(name, file.resolve(values), continuing))

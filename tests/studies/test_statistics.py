@@ -165,7 +165,7 @@ def test_a_harder_target_moves_the_double_difference_and_not_the_same_target_con
     assert found["same_target"].estimate == pytest.approx(0)
 
 
-@pytest.mark.parametrize("design", [Design(6, 2, 28), Design(5, 1, 48, 3, overlap=0.2)], ids=str)
+@pytest.mark.parametrize("design", [Design(6, 2, 28), Design(4, 1, 48, 3, overlap=0.2)], ids=str)
 def test_intervals_cover_and_tests_keep_their_level(design):
     """The limits allow for so few repeats; the benchmark has more."""
     shares = simulate(design, 150)
