@@ -225,6 +225,7 @@ def load_transfer(source: Source, overrides: Overrides, expand: Expand) -> Trans
 def _architecture(file: _File, study: Transfer, changes: Changes, where: str) -> Config:
     values: Changes = {"site_standardisation": study.adapt, "nuisance_directions": False}
     values = values | file.changed(changes, where) | {"federation": {}}
+    _merge(values, {"evaluation.calibration": False})  # How far it carries is being measured.
     target = {"target": {"labels": "none", "prevalence": LIKE_OTHERS}}
     values["sites"] = {"source": {}, **(target if study.adapt else {})}
     config = file.resolve(values, where)

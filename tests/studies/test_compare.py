@@ -107,6 +107,7 @@ def test_a_site_with_one_class_is_left_out_of_what_it_cannot_do(shared, tmp_path
         "well": {"data": save_table(films, tmp_path / "t.csv")},
     }
     design = {"seeds": 2, "baselines": ["local-only"]}
+    shared = shared | {"task": {"classes": ["opacity", "clear"]}}  # the cases first, for once
     config = tmp_path / "study.yaml"
     config.write_text(json.dumps(shared | {"sites": sites, "rounds": 0, "study": design}))
     assert main(["study", "compare", str(config), "--out", str(tmp_path / "out")]) == 0
@@ -115,4 +116,9 @@ def test_a_site_with_one_class_is_left_out_of_what_it_cannot_do(shared, tmp_path
     scores = aurocs(
         pd.read_csv(tmp_path / "out" / "summary.csv").fillna({"site": ""}), "method", "site"
     )
+    at_well = pd.read_csv(tmp_path / "out" / "summary.csv").query("site == 'well'")
+    assert at_well.set_index("metric").estimate.isna()[["sensitivity", "accuracy"]].tolist() == [
+        True,
+        False,
+    ]
     assert np.isnan(scores["fedcxr", "well"]) and scores["fedcxr", ""] == scores["fedcxr", "north"]

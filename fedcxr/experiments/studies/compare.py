@@ -13,7 +13,7 @@ from fedcxr.errors import DataError
 from fedcxr.experiments.studies.compare_analysis import analyse
 from fedcxr.experiments.studies.compare_jobs import Entrant, Stage
 from fedcxr.experiments.studies.compare_report import compare_report
-from fedcxr.experiments.studies.figures import Examiner, Predictions
+from fedcxr.experiments.studies.figures import Examiner, Predictions, class_order
 from fedcxr.experiments.studies.folder import open_study
 from fedcxr.experiments.studies.workbench import Cohort, Observer, check_models, do_jobs
 from fedcxr.files import write_atomically
@@ -44,12 +44,13 @@ def run_compare(
         by_seed = [entrant for column in zip(*entrants, strict=True) for entrant in column]
         do_jobs({"training": by_seed}, folder, plan.shared.simulation, ray_address, observe)
 
+        order = class_order(plan.shared)
         predictions: dict[tuple[str, str], Predictions] = {}
         across: dict[tuple[str, str], Predictions] = {}
         for model, row in zip(models, entrants, strict=True):
             results = [folder.result(entrant.key) for entrant in row]
             for site in row[0].tests:
-                predicted = [[result[site]] for result in results]
+                predicted = [[result[site][:, order]] for result in results]
                 if model.site in (None, site):
                     predictions[model.method, site] = predicted
                 if model.site and model.method == LOCAL:
@@ -57,7 +58,7 @@ def run_compare(
         examiners = {}
         for site, rows in study.tests.items():
             data = study.films[site][0]
-            examiners[site] = Examiner(site, data.labels, data.patients, rows)
+            examiners[site] = Examiner(site, order[data.labels], data.patients, rows)
         tables = analyse(plan, predictions, across, examiners, observe)
         for name, table in tables.items():
             folder.write_table(name, table)

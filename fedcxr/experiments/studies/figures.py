@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedcxr.config.run import Config
 from fedcxr.metrics.calibration import ece
 from fedcxr.metrics.ranking import specificity_at
 from fedcxr.metrics.resampling import RESAMPLES, Figure, mean_overlap, resample_patients
@@ -27,6 +28,12 @@ METRICS = {
 
 Figures = dict[str, Figure]  # by metric
 Predictions = Sequence[Sequence[Array]]  # [seed][fold], each (films, classes)
+
+
+def class_order(config: Config) -> Array:
+    """Puts the positive one of two classes second, as the scores expect. It is its own inverse."""
+    order = np.arange(len(config.task.classes))
+    return order[::-1] if config.evaluation.positive_class(config.task.classes) == 0 else order
 
 
 class Examiner:

@@ -61,7 +61,8 @@ def open_study(
 ) -> Iterator[StudyFolder]:
     """Hold a new study's folder, or with `resume` that of one with the same settings and data."""
     folder = StudyFolder(path)
-    if not (path / _LOCK_FILE).exists():
+    has_results = (path / SETTINGS_FILE).exists() and folder.has_begun
+    if not (has_results or (path / _LOCK_FILE).exists()):
         if resume:
             raise FedcxrError(f"{path} holds no study. Check --out, or leave out --resume.")
         if path.exists() and any(path.iterdir()):

@@ -12,7 +12,7 @@ from fedcxr.config.data import Split
 from fedcxr.config.study import TransferPlan
 from fedcxr.errors import DataError
 from fedcxr.experiments.studies.design import Fold, Splits, split_cohort
-from fedcxr.experiments.studies.figures import Examiner
+from fedcxr.experiments.studies.figures import Examiner, class_order
 from fedcxr.experiments.studies.folder import open_study
 from fedcxr.experiments.studies.transfer_analysis import Condition, analyse
 from fedcxr.experiments.studies.transfer_jobs import Encode, Trial, is_frozen
@@ -41,8 +41,9 @@ def run_transfer(
         stages: dict[str, Any] = {"encoding": encodings, "training": list(distinct.values())}
         do_jobs(stages, folder, plan.shared.simulation, ray_address, observe)
 
+        order = class_order(plan.shared)
         examiners = {
-            name: Examiner(name, data.labels, data.patients, study.tests[name])
+            name: Examiner(name, order[data.labels], data.patients, study.tests[name])
             for name, data in study.films.items()
         }
         predictions = {}
@@ -50,7 +51,7 @@ def run_transfer(
             results = [[folder.result(trial.key) for trial in row] for row in runs]
             for target in examiners:
                 condition = Condition(architecture, size, source, target)
-                predictions[condition] = [[result[target] for result in row] for row in results]
+                predictions[condition] = [[one[target][:, order] for one in row] for row in results]
         sizes = {name: splits.sizes for name, splits in study.splits.items()}
         tables = analyse(plan, predictions, examiners, sizes, observe)
         for name, table in tables.items():

@@ -127,7 +127,7 @@ class Trial:
         runner, logits = _runner(bench, self.config), {}
         for name, test in self.tests.items():
             own = Profile.load(profile_path(path, name if name in sites else self.source)).tensors
-            kept = {key: own[key] for key in own if not key.startswith(("logit_offset", "head."))}
+            kept = {key: tensor for key, tensor in own.items() if key != "logit_offset"}
             runner.network.load(bundle.weights | kept)
             logits[name] = runner.logits(runner.pooled(data[name].images, test))
         shutil.rmtree(path.rename(discarded))  # A kill must not leave half a finished run.
