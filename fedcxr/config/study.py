@@ -317,6 +317,8 @@ def _baseline_changes(name: str, config: Config, continuing: bool) -> Changes:
             "training.learning_rate": max(training.learning_rate, 1e-4),
             "training.head_learning_rate": max(training.head_learning_rate, 1e-3),
         }
+    else:  # No site releases feature statistics, so the warm start may use all of them.
+        changes |= {"policy.max_directions": 10**9, "policy.patients_per_direction": 1}
     if name == POOLED:
         changes["training.local_steps"] = training.local_steps * len(config.sites)
     if continuing:

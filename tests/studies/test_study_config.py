@@ -30,6 +30,7 @@ def test_a_plain_run_config_is_a_study_with_every_baseline_and_no_adaptation():
     assert not (
         plan.baselines["fedavg"].warm_start or plan.baselines["fedavg"].site_standardisation
     )
+    assert plan.baselines["local-only"].policy.directions_allowed(100) == 100
     (config,) = load_transfer(RUN, (), split_pooled).architectures.values()
     assert (config.rounds, config.site_standardisation, config.self_training) == (0, False, None)
 

@@ -26,6 +26,8 @@ METRICS = {
     "debiased_ece": "debiased ECE",
 }
 
+_MANY_FILMS = 5000
+
 Figures = dict[str, Figure]  # by metric
 Predictions = Sequence[Sequence[Array]]  # [seed][fold], each (films, classes)
 
@@ -52,7 +54,9 @@ class Examiner:
         self.patients = [patients[some] for some in rows]
         self._used = used = np.unique(np.concatenate(rows))
         random = np.random.default_rng(derive_seed(name, "bootstrap"))
-        counts = resample_patients(patients[used], labels[used], resamples, random)
+        # Fewer resamples, used over again, still give a large cohort's standard error to 5%.
+        self._repeats = 5 if len(used) > _MANY_FILMS else 1
+        counts = resample_patients(patients[used], labels[used], resamples // self._repeats, random)
         self._weights = np.pad(counts, ((1, 0), (0, 0)), constant_values=1)  # first, as they are
         self._overlap = mean_overlap(self.patients)
         self._fewest = min(
@@ -79,7 +83,7 @@ class Examiner:
         return {
             metric: Figure(
                 np.array(runs[metric]),
-                np.array(resampled[metric]).T if metric in resampled else None,
+                np.tile(resampled[metric], self._repeats).T if metric in resampled else None,
                 self._overlap,
                 self._fewest,
             )

@@ -18,6 +18,7 @@ from fedcxr.records import Tensors, walk
 
 SETTINGS_FILE = "settings.yaml"
 _LOCK_FILE = ".fedcxr-study-lock"
+_RESULTS = ("summary.csv", "checkpoint/*.safetensors", "**/server.safetensors")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -32,7 +33,7 @@ class StudyFolder:
     @property
     def has_begun(self) -> bool:
         """Whether anything has been computed. Until then there is nothing to lose."""
-        return any(self.path.rglob("*.safetensors")) or (self.path / "summary.csv").exists()
+        return any(any(self.path.glob(pattern)) for pattern in _RESULTS)
 
     def has(self, job: str) -> bool:
         return self._file(job).exists()

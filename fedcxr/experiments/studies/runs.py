@@ -19,7 +19,6 @@ from fedcxr.experiments.worker import Outcome
 from fedcxr.protocol import Join, Reply
 from fedcxr.records import Tensors
 from fedcxr_server.app import server_app
-from fedcxr_server.link import SitesFailed
 from fedcxr_server.run_folder import RunFolder, open_run
 from fedcxr_server.state import Start
 from fedcxr_site import site
@@ -42,11 +41,9 @@ def run_on(
             grid = _Grid(config, path, films)
             try:
                 grid.serve(server_app(_Folder(folder, start), lambda phase, state: None))
-            except SitesFailed as failure:
-                causes = (
-                    f"{name}: {grid.causes.get(name, why)}" for name, why in failure.reasons.items()
-                )
-                raise FedcxrError("\n".join([f"The run {path} failed.", *causes])) from None
+            except FedcxrError as error:
+                causes = (f"{name}: {cause}" for name, cause in grid.causes.items())
+                raise FedcxrError("\n".join([f"In the run {path}: {error}", *causes])) from None
     # A study has hundreds of runs, and a finished one's checkpoints are ten times its model.
     shutil.rmtree(path / "checkpoint", ignore_errors=True)
     for state in path.glob("sites/*/state.safetensors"):
