@@ -1,5 +1,6 @@
-# One cross-population condition of the transfer-asymmetry study: train on the Guangzhou cohort,
-# test on another with no adaptation. Its Nigerian cohort was not available; bethesda stands in.
+# One cross-population condition of the transfer-asymmetry study, as a single run: train on the
+# Guangzhou cohort, test on another with no adaptation. studies/transfer.yaml is the whole study.
+# Its Nigerian cohort was not available; bethesda stands in.
 task:
   classes: [normal, pneumonia]
 sites:
