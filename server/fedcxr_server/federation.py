@@ -35,7 +35,7 @@ from fedcxr_server.link import Grid, Link, Wait
 from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
 from fedcxr_server.state import Candidate, Ending, RoundLog, ServerState
-from fedcxr_server.summary import summarise_run
+from fedcxr_server.summary import summarise_run, warn_of_empty_groups
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,11 @@ Observer = Callable[[str, ServerState], None]
 """Told the name of each phase as it begins: joining, warm start, training, finishing, done."""
 
 PHASES = ("joining", "warm start", "training", "finishing", "done")
+
+
+def finishing_rounds(config: Config) -> int:
+    """How many rounds' time finishing may take: a site trains its whole baseline in it."""
+    return 1 + config.rounds * config.evaluation.local_baseline
 
 
 class Federation:
@@ -202,7 +207,7 @@ class Federation:
             wait = self._wait(sites)
             needed = wait.needed - len(ending.finished)
             self._link.ask(
-                requests, Wait(needed, wait.deadline * self._finish_rounds(), wait.silence)
+                requests, Wait(needed, wait.deadline * finishing_rounds(self._config), wait.silence)
             )
             self._publish(chosen)
             return
@@ -211,10 +216,6 @@ class Federation:
             self._link.ask(requests, Wait(len(requests), deadline, math.inf))
         finally:
             self._publish(chosen)
-
-    def _finish_rounds(self) -> int:
-        """How many rounds' time finishing may take: a site trains its whole baseline in it."""
-        return 1 + self._config.rounds * self._config.evaluation.local_baseline
 
     def _prepare_ending(self, chosen: Candidate) -> Ending:
         config, briefing = self._config, self._state.briefing
@@ -248,6 +249,7 @@ class Federation:
         bundle = Bundle.of(config.recipe(), weights, mix, ending.reference, ending.calibration)
         unfinished = sorted(self._folder.config.sites.keys() - ending.finished.keys())
         summary = summarise_run(config, state, chosen, ending, self._tally)
+        warn_of_empty_groups(config, ending)
         self._folder.finish(bundle, summary | {"unfinished_sites": unfinished})
 
     def _describe(

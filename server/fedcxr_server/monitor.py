@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 
 from fedcxr.deployment.exporter import DURATION_BUCKETS, family, health_families
 from fedcxr.deployment.health import VERSION
-from fedcxr_server.federation import PHASES, Observer
+from fedcxr_server.federation import PHASES, Observer, finishing_rounds
 from fedcxr_server.link import FAILURE_REASONS
 from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
@@ -66,7 +66,8 @@ class Monitor:
         yield family("rounds_planned", "Rounds in the config.", self._config.rounds)
         yield from self._round_seconds.collect()
         yield family("quorum_sites", "Sites that must answer each step.", self.quorum)
-        deadline = patience.round_deadline if patience else None
+        rounds = finishing_rounds(self._config) if self.phase == "finishing" else 1
+        deadline = patience.round_deadline * rounds if patience else None
         yield family("round_deadline_seconds", "The longest wait for a step.", deadline)
 
     def _sites(self) -> Iterator[Metric]:

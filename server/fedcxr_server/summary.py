@@ -1,9 +1,11 @@
 """What summary.json says of a finished run."""
 
+import logging
 from statistics import fmean
 from typing import Any
 
 from fedcxr.bundle import FORMAT_VERSION
+from fedcxr.config.evaluation import Evaluation
 from fedcxr.config.run import Config
 from fedcxr.protocol import Finished
 from fedcxr_server.census import single_site_classes
@@ -16,6 +18,20 @@ from fedcxr_server.findings import (
 )
 from fedcxr_server.state import Candidate, Ending, ServerState
 from fedcxr_server.tally import Tally
+
+logger = logging.getLogger(__name__)
+
+
+def warn_of_empty_groups(config: Config, ending: Ending) -> None:
+    """A column that the user asked for may be misspelt."""
+    evidence = [reply.evidence for reply in ending.finished.values() if reply.evidence]
+    for column in config.evaluation.groups:
+        if column not in Evaluation().groups and not any(column in e.groups for e in evidence):
+            logger.warning(
+                "`evaluation.groups`: no site scored groups by %r. Either no table has that "
+                "column, its groups are too small, or `policy.group_columns` leaves it out.",
+                column,
+            )
 
 
 def summarise_run(

@@ -140,6 +140,12 @@ def test_the_healthy_class_can_be_named(simulate, tables):
     assert answers.p_clear[answers.flagged].min() > answers.p_clear[~answers.flagged].max()
 
 
+def test_a_column_that_no_site_scores_by_is_named(simulate, north, caplog):
+    run = simulate(north[1] | {"evaluation.groups": ["Sex", "wrad"]})
+    assert run.summary["sites"]["north"]["groups"].keys() == {"sex"}
+    assert "'wrad'" in caplog.text
+
+
 def test_an_impossible_curve_is_refused(simulate, wiretap):
     def spoil(_, reply):
         if isinstance(reply, Finished):
