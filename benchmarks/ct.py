@@ -112,9 +112,7 @@ def iraq(given) -> None:
     table = table_of(given.cohorts, "ct-iraq")
     scans, warm = read_cohort(table), {"rounds": 0, "model.volume.aggregator": "mean"}
     variants = {
-        "SliceTransformer": {},
-        "attention pooling": {"model.volume.aggregator": "attention"},
-        "mean pooling": {"model.volume.aggregator": "mean"},
+        "the config": {},
         "warm start alone": warm,
     }
     for change in (middle_slice, below_the_chest):

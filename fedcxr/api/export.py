@@ -21,8 +21,6 @@ def export(
     from fedcxr_site.profile_choice import choose_profile
 
     bundle = Bundle.load(Path(run))
-    if bundle.architecture.volume:
-        raise FedcxrError("Only X-ray models can be exported. Score scans with `fedcxr predict`.")
     profile = choose_profile(Path(run), bundle, site)
     if profile and site is None:
         (site,) = profiled_sites(Path(run))

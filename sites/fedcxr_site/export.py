@@ -16,7 +16,7 @@ from fedcxr_site.prediction import open_model
 
 
 class _Traced(nn.Module):
-    """The network for one film, with plain tensors in and out."""
+    """The network for one film or scan, with plain tensors in and out."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -31,7 +31,12 @@ class _Traced(nn.Module):
 def to_onnx(bundle: Bundle, profile: Profile | None, site: str | None) -> bytes:
     classes = bundle.task.classes
     healthy, threshold = (profile.healthy, profile.threshold) if profile else (None, None)
-    preprocessing = export_graphs.film_preprocessing(bundle.architecture.image_size)
+    size, volume = bundle.architecture.image_size, bundle.architecture.volume
+    preprocessing = (
+        export_graphs.scan_preprocessing(size, volume)
+        if volume
+        else export_graphs.film_preprocessing(size)
+    )
     answer = export_graphs.answer(len(classes), healthy, threshold)
     model = _network(bundle, profile)
     _enclose(model.graph, preprocessing, answer)

@@ -7,7 +7,10 @@ A graph before the network gives `pixels` and `is_readable`; the one after takes
 import onnx.parser
 from onnx import GraphProto
 
+from fedcxr.config.model import Volume
+
 OPSET = 18
+_OF_A_FILM, _OF_SLICES = "Gemm<transB = 1>", 'Einsum<equation = "ox,dyx->doy">'
 
 
 def film_preprocessing(size: int) -> GraphProto:
@@ -15,12 +18,8 @@ def film_preprocessing(size: int) -> GraphProto:
     return onnx.parser.parse_graph(f"""
         preprocessing (float[height, width] film)
             => (float[{size}, {size}] pixels, bool is_readable)
-        <double pre_0 = {{0}}, double pre_half = {{0.5}}, double pre_1 = {{1}},
-         double pre_size = {{{size}}}, float pre_white = {{255}}, int64[1] pre_axis = {{1}}>
         {{
-            pre_places = Range(pre_0, pre_size, pre_1)
-            pre_middles = Add(pre_places, pre_half)
-            pre_column = Unsqueeze(pre_middles, pre_axis)
+            {_resizing_constants(size)}
             {_resize_rows("film", "pre_narrow")}
             {_resize_rows("pre_narrow", "pre_square")}
             pre_low = ReduceMin<keepdims = 0>(pre_square)
@@ -36,13 +35,82 @@ def film_preprocessing(size: int) -> GraphProto:
         }}""")
 
 
-def _resize_rows(source: str, out: str) -> str:
+def scan_preprocessing(size: int, volume: Volume) -> GraphProto:
+    """`decode_scan`, from the oriented voxels on: Hounsfield units, or else greys of pictures."""
+    low = volume.window_level - volume.window_width / 2
+    return onnx.parser.parse_graph(f"""
+        preprocessing (float[slices, height, width] scan, bool is_hounsfield)
+            => (float[{volume.depth}, {size}, {size}] pixels, bool is_readable)
+        <float pre_black = {{0}}, float pre_floor = {{{low:.9f}}},
+         float pre_gain = {{{255 / volume.window_width:.17f}}},
+         double pre_depth = {{{volume.depth}}}>
+        {{
+            {_resizing_constants(size)}
+            pre_lifted = Sub(scan, pre_floor)
+            pre_windowed = Mul(pre_lifted, pre_gain)
+            pre_grey = Where(is_hounsfield, pre_windowed, scan)
+            pre_clipped = Clip(pre_grey, pre_black, pre_white)
+            pre_voxels = Round(pre_clipped)
+
+            pre_shape = Shape<end = 1>(scan)
+            pre_count = Squeeze(pre_shape)
+            pre_length = CastLike(pre_count, pre_0)
+            pre_starts = Range(pre_0, pre_length, pre_1)
+            pre_ends = Add(pre_starts, pre_1)
+            pre_numbers = Range(pre_0, pre_depth, pre_1)
+            pre_slab = Unsqueeze(pre_numbers, pre_axis)
+            pre_thickness = Div(pre_length, pre_depth)
+            pre_top = Mul(pre_slab, pre_thickness)
+            pre_bottom = Add(pre_top, pre_thickness)
+            pre_from = Max(pre_top, pre_starts)
+            pre_to = Min(pre_bottom, pre_ends)
+            pre_span = Sub(pre_to, pre_from)
+            pre_overlap = Max(pre_span, pre_0)
+            pre_shares = Div(pre_overlap, pre_thickness)
+
+            pre_middle = Add(pre_slab, pre_half)
+            pre_scaled = Mul(pre_middle, pre_length)
+            pre_level = Div(pre_scaled, pre_depth)
+            pre_picked = Floor(pre_level)
+            pre_is_picked = Equal(pre_picked, pre_starts)
+            pre_picks = CastLike(pre_is_picked, pre_white)
+            pre_means = CastLike(pre_shares, pre_white)
+            pre_mixture = Where(is_hounsfield, pre_means, pre_picks)
+            pre_levels = Einsum<equation = "dz,zyx->dyx">(pre_mixture, pre_voxels)
+
+            {_resize_rows("pre_levels", "pre_narrow", _OF_SLICES)}
+            {_resize_rows("pre_narrow", "pre_square", _OF_SLICES)}
+            pixels = Round(pre_square)
+            pre_low = ReduceMin<keepdims = 0>(pre_voxels)
+            pre_high = ReduceMax<keepdims = 0>(pre_voxels)
+            pre_varies = Less(pre_low, pre_high)
+            pre_total = ReduceSum<keepdims = 0>(scan)
+            pre_is_nan = IsNaN(pre_total)
+            pre_is_number = Not(pre_is_nan)
+            is_readable = And(pre_varies, pre_is_number)
+        }}""")
+
+
+def _resizing_constants(size: int) -> str:
+    return f"""
+        pre_0 = Constant<value = double {{0}}>()
+        pre_half = Constant<value = double {{0.5}}>()
+        pre_1 = Constant<value = double {{1}}>()
+        pre_size = Constant<value = double {{{size}}}>()
+        pre_white = Constant<value = float {{255}}>()
+        pre_axis = Constant<value = int64[1] {{1}}>()
+        pre_places = Range(pre_0, pre_size, pre_1)
+        pre_middles = Add(pre_places, pre_half)
+        pre_column = Unsqueeze(pre_middles, pre_axis)"""
+
+
+def _resize_rows(source: str, out: str, product: str = _OF_A_FILM) -> str:
     """One pass of Pillow's bilinear filter, as a matrix. The result is transposed for the next.
 
     ONNX's own Resize sums in single precision, and so rounds some pixels to another grey level.
     """
     return f"""
-        {out}_shape = Shape<start = 1>({source})
+        {out}_shape = Shape<start = -1>({source})
         {out}_count = Squeeze({out}_shape)
         {out}_length = CastLike({out}_count, pre_0)
         {out}_scale = Div({out}_length, pre_size)
@@ -56,7 +124,7 @@ def _resize_rows(source: str, out: str) -> str:
         {out}_sums = ReduceSum({out}_triangle, pre_axis)
         {out}_weights = Div({out}_triangle, {out}_sums)
         {out}_source = CastLike({source}, pre_0)
-        {out}_exact = Gemm<transB = 1>({out}_weights, {out}_source)
+        {out}_exact = {product}({out}_weights, {out}_source)
         {out} = CastLike({out}_exact, pre_white)"""
 
 

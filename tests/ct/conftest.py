@@ -2,6 +2,7 @@ from itertools import product
 
 import pytest
 
+import fedcxr
 from tests.ct.scans import nifti, units
 from tests.data.films import write_table
 
@@ -33,3 +34,8 @@ def config(table):
         "evaluation": {"local_baseline": False},
         "simulation": {"workers": 0, "threads": 1},
     }
+
+
+@pytest.fixture(scope="session")
+def run(config, tmp_path_factory):
+    return fedcxr.simulate(config, out=tmp_path_factory.mktemp("run"))

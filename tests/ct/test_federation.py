@@ -19,11 +19,6 @@ def explicit_sites(table):
     return {f"c{n}": {"data": str(table), "part": {"column": "centre", "value": n}} for n in "01"}
 
 
-@pytest.fixture(scope="module")
-def run(config, tmp_path_factory):
-    return fedcxr.simulate(config, out=tmp_path_factory.mktemp("run"))
-
-
 def test_defaults_are_cts_own(table):
     sites = {"a": {"data": table}, "b": {"data": table, **UNLABELLED}}
     values = {"task": {"modality": "CT", "classes": ["normal", "covid19"]}, "sites": sites}
