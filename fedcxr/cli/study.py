@@ -54,17 +54,13 @@ def _transfer(options: argparse.Namespace) -> None:
         for row in rows_of(study.tables[table], **largest)
     ]
     _print(["architecture", "condition", "films", "AUROC"], scores)
-    contrasts = [
-        [
-            row["architecture"],
-            f"{row['a']}, {row['b']}",
-            name.replace("_", " "),
-            in_words(row, SIGNED),
+    for (a, b), pair in study.tables["asymmetry"].groupby(["a", "b"], sort=False):
+        contrasts = [
+            [row["architecture"], name.replace("_", " "), in_words(row, SIGNED)]
+            for name in ("double_difference", "same_target")
+            for row in rows_of(pair, contrast=name, **largest)
         ]
-        for name in ("double_difference", "same_target")
-        for row in rows_of(study.tables["asymmetry"], contrast=name, **largest)
-    ]
-    _print(["architecture", "A, B", "contrast", "above 0, A → B costs more"], contrasts)
+        _print(["architecture", "contrast", f"extra cost of {a} → {b}"], contrasts)
     _sign_off(study)
 
 

@@ -55,6 +55,7 @@ class Figure:
     overlap: float  # see `mean_overlap`
     patients: int  # of the rarest class, over all the seeds' test films
     is_share: bool = True  # lies between 0 and 1, as a difference does not
+    least_reach: float = 0.0  # of a difference's interval
 
     @property
     def estimate(self) -> float:
@@ -100,7 +101,7 @@ class Figure:
             between = self.seeds.var(ddof=1) / count
             explained = noise.var(1, ddof=1).mean() / count
         variance = testing + max(0, between - explained)
-        # Satterthwaite's degrees of freedom: the seeds' spread is known only roughly.
+        # Satterthwaite's degrees of freedom, since a few seeds' spread is known only roughly.
         doubt = testing**2 / (self.patients - 1) + between**2 / max(1, count - 1)
         return self._bounds(variance, max(variance**2 / doubt, 1) if doubt else self.patients - 1)
 
@@ -112,7 +113,7 @@ class Figure:
     def _bounds(self, variance: float, freedom: float) -> Bounds:
         estimate, t = self.estimate, float(stats.t.ppf(_QUANTILE, freedom))
         if not self.is_share:
-            reach = t * math.sqrt(variance)
+            reach = max(t * math.sqrt(variance), self.least_reach)
             return Bounds(estimate - reach, estimate + reach)
         # Wilson's interval, for as many trials as would give this variance. A perfect score has
         # none, and yet rests on only so many patients.
@@ -126,7 +127,15 @@ class Figure:
 
 def _combine(figures: Sequence[Figure], weights: Sequence[float], *, is_share: bool) -> Figure:
     draws = [figure.resampled for figure in figures if figure.resampled is not None]
+    # A perfect score does not vary under resampling, and is uncertain all the same.
+    reaches = [
+        4 / (figure.patients + 4)
+        if figure.is_share and figure.estimate in (0, 1)
+        else figure.least_reach
+        for figure in figures
+    ]
     return Figure(
+        least_reach=float(np.max(np.abs(weights) * np.array(reaches))),
         runs=np.tensordot(weights, [figure.runs for figure in figures], 1),
         resampled=np.tensordot(weights, draws, 1) if len(draws) == len(figures) else None,
         overlap=max(figure.overlap for figure in figures),

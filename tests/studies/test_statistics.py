@@ -156,6 +156,7 @@ def test_a_perfect_score_still_has_an_interval():
     perfect = Figure(np.ones((1, 1)), np.ones((100, 1)), overlap=1, patients=400)
     wilson = proportion_confint(400, 400, method="wilson")
     assert perfect.interval() == pytest.approx(wilson, abs=1e-4)
+    assert (perfect - perfect).interval() == pytest.approx((-0.01, 0.01), abs=1e-3)
 
 
 def test_a_harder_target_moves_the_double_difference_and_not_the_same_target_contrast():

@@ -83,8 +83,13 @@ class _Page:
             0: "Not clearly different from",
             None: "Not comparable over all sites with",
         }
+        averaged = [
+            site
+            for site in self._plan.shared.labelled_sites
+            if is_known(self._score(self._reference, site).get("estimate"))
+        ]
         lead = (
-            f"Mean AUROC of {self._reference} over the labelled sites: "
+            f"Mean AUROC of {self._reference} over {listed(averaged) or 'the labelled sites'}: "
             f"{in_words(self._score(self._reference))}."
         )
         bullets = [

@@ -75,10 +75,10 @@ class _Page:
         scores = pd.DataFrame(self._largest("summary"))
         means = scores.groupby(["metric", "domain"])["estimate"].mean()
         yield Text(
-            f"On average, AUROC is {figure(means['auroc', 'in'])} on the cohort that a model was "
-            f"trained on and {figure(means['auroc', 'out'])} on another. Its probabilities are off "
-            f"by {figure(means['debiased_ece', 'in'])} and {figure(means['debiased_ece', 'out'])} "
-            "(debiased ECE).",
+            f"With training sets of up to {self._size:,} films, a model's AUROC averages "
+            f"{figure(means['auroc', 'in'])} on its own cohort and {figure(means['auroc', 'out'])} "
+            f"on another. Its probabilities are off by {figure(means['debiased_ece', 'in'])} and "
+            f"{figure(means['debiased_ece', 'out'])} (debiased ECE).",
             lead=True,
         )
         findings = product(self._pairs, self._plan.architectures)
@@ -105,8 +105,8 @@ class _Page:
             second = f"going {worse[sign]} costs more"
         return (
             f"{name}: {first}, with a double difference of {in_words(double, SIGNED)}. That also "
-            f"reflects which cohort is harder. Measured on the same test films, {second}: "
-            f"{in_words(same, SIGNED)}."
+            f"reflects which cohort is harder. Against the target's own model, {second}: "
+            f"{in_words(same, SIGNED)}. That also reflects which cohort teaches better."
         )
 
     def conditions(self) -> list[Block]:
@@ -287,8 +287,8 @@ class _Page:
             if plan.study.adapt
             else "None. A model sees nothing of another cohort before it is tested there.",
             "Double difference": "(A→A − A→B) − (B→B − B→A). It is not 0 if one cohort is harder.",
-            "Same-target contrast": "(B→B − A→B) − (A→A − B→A). Difficulty cancels, but it grows "
-            "with how much better one cohort teaches.",
+            "Same-target contrast": "(B→B − A→B) − (A→A − B→A). It is 0 if scores depend on the "
+            "test cohort alone, and is not if one cohort teaches better.",
             "Intervals": "95%, from resampling patients, with the seeds' spread added; for ECE "
             "and specificity, from resampling whole seeds. They hold for models trained on these "
             "cohorts, and not for others drawn from the same hospitals.",
