@@ -1,7 +1,6 @@
 """Chest CT: the real cohort (iraq), group DRO on phantoms (dro), and memory and speed (cost)."""
 
 import multiprocessing
-import os
 import resource
 import shutil
 import time
@@ -27,7 +26,6 @@ from sklearn.metrics import f1_score, roc_auc_score
 from fedcxr.config.loading import load_config, read_yaml
 from fedcxr.config.model import Volume
 from fedcxr.experiments.ct_phantoms import FINDINGS, Case, write_scans
-from fedcxr.experiments.ray_cluster import REUSE_FREED_MEMORY
 from fedcxr_site.data.loading import load_films, load_site_data
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -237,7 +235,6 @@ def in_new_process(work) -> tuple[object, float, float]:
 
 
 def cost(given) -> None:
-    os.environ.update(REUSE_FREED_MEMORY, OMP_NUM_THREADS="1")  # as a site runs
     series, large = given.cohorts.parent / "hospital-files" / "ct-series", given.out / "large"
     shutil.rmtree(large, ignore_errors=True)
     in_new_process(partial(write_large_scans, series, large))

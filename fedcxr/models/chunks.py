@@ -19,7 +19,7 @@ def embed_slices(
 ) -> Tensor:
     """(scans, 1, depth, size, size) to (scans, depth, features). `embed` runs `encoder`."""
     depth, slices = scans.shape[2], scans.transpose(1, 2).flatten(0, 1)
-    # An exported graph takes any number of scans, so it cannot hold a loop over them.
+    # An exported graph would hold a copy of the encoder for each chunk.
     if torch.compiler.is_compiling() or len(slices) <= chunk:
         return torch.unflatten(embed(slices), 0, (-1, depth))
 
