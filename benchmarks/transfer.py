@@ -38,7 +38,8 @@ THINNED_PREVALENCE = 0.05
 def federation(sources: list[Path], target: Path, seed: int, disease: str = "tuberculosis") -> dict:
     sites = {table.parent.name: {"data": table} for table in sources}
     sites["target"] = {"data": target, "labels": "evaluate-only", "prevalence": "like-others"}
-    return {"task": {"classes": ["normal", disease]}, "sites": sites, "seed": seed}
+    unneeded = {"evaluation": {"local_baseline": False}}  # It changes no prediction.
+    return {"task": {"classes": ["normal", disease]}, "sites": sites, "seed": seed} | unneeded
 
 
 def figures(run: Path, films: pd.DataFrame) -> dict[str, float]:

@@ -68,6 +68,8 @@ class Bundle(Record):
     weights: Tensors
     reference: Reference | None  # what new sites standardise to, if sites do
     calibration: Calibration | None = None
+    # The share of its films on whose guessed labels a site without any refits the classifier.
+    refit_on: float | None = None
 
     @classmethod
     def of(
@@ -78,6 +80,7 @@ class Bundle(Record):
         reference: Reference | None,
         calibration: Calibration | None = None,
     ) -> Self:
+        guessing = recipe.self_training if recipe.model.finder and reference else None
         return cls(
             task=recipe.task,
             architecture=recipe.model,
@@ -86,6 +89,7 @@ class Bundle(Record):
             weights=weights,
             reference=reference,
             calibration=calibration,
+            refit_on=guessing.confident if guessing else None,
         )
 
     @property

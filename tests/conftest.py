@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its maker otherwise.
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

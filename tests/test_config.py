@@ -61,6 +61,22 @@ def test_a_given_value_beats_a_default_that_depends_on_others():
     assert (scratch.model.weights, scratch.rounds, scratch.training.unfrozen) == ("none", 1, 1)
 
 
+def test_a_finder_is_trained_alone_unless_something_asks_for_fine_tuning():
+    unlabelled = [UNLABELLED, "sites.b.prevalence=like-others"]
+    alone = load_config(SMALLEST, unlabelled)
+    assert alone.model.finder and not alone.training.fine_tune and alone.self_trains_in(1)
+    for asking in ("alignment.method=mmd", "dro.groups=[class]", "training.learning_rate=1e-4"):
+        both = load_config(SMALLEST, [*unlabelled, asking])
+        assert both.model.finder and both.training.fine_tune
+    for refusing in ("opacities=null", "opacities.share=0.5", "self_training=null", "rounds=0"):
+        assert not load_config(SMALLEST, [*unlabelled, refusing]).model.finder
+    assert not load_config(SMALLEST).model.finder
+    with pytest.raises(ConfigError, match="trains only a"):
+        load_config(SMALLEST, ["training.fine_tune=false"])
+    with pytest.raises(ConfigError, match="learns from `opacities`"):
+        load_config(SMALLEST, ["model.finder=true", "opacities=null"])
+
+
 def test_opacities_are_painted_only_for_diseases_that_look_like_them():
     unlabelled = [UNLABELLED, "sites.b.prevalence=like-others"]
     assert load_config(SMALLEST, unlabelled).opacities.diseased == "tuberculosis"

@@ -21,11 +21,40 @@ def _opacity_task(classes: tuple[str, ...]) -> dict[str, str]:
     return {}
 
 
+def _finder_defaults(config: Config) -> Iterator[tuple[str, Any]]:
+    """Where a site has no labels and the disease shows as opacities, rounds train a finder."""
+    has_unlabelled = len(config.labelled_sites) < len(config.sites)
+    suits = config.task.modality == "xray" and _opacity_task(config.task.classes)
+    can_learn = config.rounds and config.model.weights != "none" and config.site_standardisation
+    # Whoever sets `opacities`, as every stored run does, has a recipe of their own. A finder needs
+    # self-training, to know an unlabelled site's healthy films.
+    given = config.model_fields_set
+    is_chosen = "opacities" in given or ("self_training" in given and not config.self_training)
+    if has_unlabelled and suits and can_learn and not is_chosen:
+        yield "model.finder", True
+    if not config.model.finder:
+        return
+    is_asked_for = {"learning_rate", "head_learning_rate"} & config.training.model_fields_set
+    yield "training.fine_tune", bool(config.needs_fine_tuning or is_asked_for)
+    yield "training.augmentation", 1.0
+    if not config.training.fine_tune:
+        yield "selection.method", "last"
+        yield "training.schedule", "cosine"
+        yield "rounds", 10
+        yield "training.local_steps", 12
+        yield "warmup_rounds", 2
+    if has_unlabelled:
+        yield "self_training", {}
+    if config.self_training and not config.training.fine_tune:
+        yield "self_training.first_round", 1
+
+
 def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
     """Yield (dotted key, value), the most binding first."""
     yield from volume_defaults(config)
     if config.model.encoder == COMPACT:
         yield "model.weights", "none"
+    yield from _finder_defaults(config)
     if config.model.weights == "none":
         yield "rounds", 20
         yield "training.local_steps", 20
@@ -45,10 +74,9 @@ def fitting_defaults(config: Config) -> Iterator[tuple[str, Any]]:
         yield "training.learning_rate", 7e-5
         yield "training.schedule", "constant"
         yield "training.augmentation", 1.0
-    if has_unlabelled:
-        yield "self_training", {}
-    if has_unlabelled and _opacity_task(config.task.classes):
+    if config.model.finder and not config.opacities:
         yield "opacities", {}
+        raise ConfigError("`model.finder` learns from `opacities`. Take out `opacities: null`.")
     if config.opacities and not (config.opacities.healthy and config.opacities.diseased):
         yield from _opacity_task(config.task.classes).items()
         raise ConfigError("`opacities` needs `healthy` and `diseased`, two of `task.classes`.")

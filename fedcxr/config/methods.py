@@ -29,6 +29,8 @@ class Training(Settings):
     augmentation: float = Field(default=0.5, ge=0, le=2)
     segmentation_weight: float = Field(default=1.0, ge=0)
     decoder_learning_rate: float = Field(default=5e-3, gt=0)
+    finder_learning_rate: float = Field(default=3e-4, gt=0)
+    fine_tune: bool = True  # If not, rounds train the finder alone.
 
 
 class Aggregation(Settings):

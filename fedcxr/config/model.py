@@ -37,6 +37,7 @@ class Architecture(Settings):
     pooled_stages: int = Field(default=3, ge=1)
     segmentation: bool = False
     separable: bool = False
+    finder: bool = False  # a second network, trained to mark painted opacities
     volume: Volume | None = None  # for CT, and only then
 
     @property

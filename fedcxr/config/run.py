@@ -115,10 +115,29 @@ class Recipe(Settings):
     def _fits_the_modality(self) -> Self:
         if self.task.modality == "xray" and self.model.volume:
             raise ValueError("`model.volume` is for CT; set `task.modality: ct`, or take it out")
-        for_films = {"model.segmentation": self.model.segmentation, "opacities": self.opacities}
+        for_films = {
+            "model.segmentation": self.model.segmentation,
+            "model.finder": self.model.finder,
+            "opacities": self.opacities,
+        }
         for key, is_on in for_films.items():
             if is_on and self.task.modality == "ct":
                 raise ValueError(f"`{key}` is for X-rays, and `task.modality` is ct; take it out")
+        return self
+
+    @property
+    def needs_fine_tuning(self) -> bool:
+        """Whether it asks for anything that training the finder alone would not give."""
+        methods = self.alignment.is_on or self.dro or self.model.segmentation
+        return bool(methods or not self.warm_start or not self.model.finder)
+
+    @model_validator(mode="after")
+    def _trains_what_it_needs(self) -> Self:
+        if self.needs_fine_tuning and not self.training.fine_tune:
+            raise ValueError(
+                "`training.fine_tune: false` trains only a `model.finder`, after a warm start, and "
+                "rules out `alignment`, `dro` and `model.segmentation`; take it out"
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,5 +1,7 @@
 """Keeping sites from drifting apart within a round."""
 
+from collections import Counter
+
 import torch
 from torch import Tensor
 
@@ -37,17 +39,20 @@ class Scaffold(Term):
             for name, control in server.items()
         }
         self._sums = {name: torch.zeros_like(like) for name, like in self._corrections.items()}
-        self._steps = 0
+        self._steps: Counter[str] = Counter()
 
     def adjust_gradients(self, parameters: dict[str, Tensor]) -> None:
-        gradients = {name: _gradient(parameters[name]) for name in self._corrections}
+        gradients = {name: _gradient(parameters[name]) for name in parameters if name in self._sums}
         # Mixed precision skips a step whose gradients overflowed; so must the mean.
         if not torch.stack([gradient.sum() for gradient in gradients.values()]).isfinite().all():
             return
-        self._steps += 1
+        self._steps.update(gradients.keys())
         for name, gradient in gradients.items():
             self._sums[name] += gradient
             gradient += self._corrections[name]
 
     def control(self) -> Tensors:
-        return {name: (sum / max(self._steps, 1)).cpu().numpy() for name, sum in self._sums.items()}
+        return {
+            name: (sum / max(self._steps[name], 1)).cpu().numpy()
+            for name, sum in self._sums.items()
+        }

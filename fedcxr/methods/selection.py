@@ -37,10 +37,11 @@ def running_average(average: Tensors, latest: Tensors, number: int, recipe: Reci
 
 def learning_rate_scale(recipe: Recipe, finished_rounds: int, stale_rounds: int) -> float:
     """`stale_rounds` counts the rounds so far that did not improve on validation."""
+    warmup = recipe.warmup_in(finished_rounds + 1)
     match recipe.training.schedule:
         case "cosine":
-            return (1 + math.cos(math.pi * finished_rounds / recipe.rounds)) / 2
+            return warmup * (1 + math.cos(math.pi * finished_rounds / recipe.rounds)) / 2
         case "plateau":
-            return _PLATEAU_FACTOR ** (stale_rounds // _PLATEAU_ROUNDS)
+            return warmup * _PLATEAU_FACTOR ** (stale_rounds // _PLATEAU_ROUNDS)
         case "constant":
-            return 1.0
+            return warmup

@@ -4,7 +4,12 @@ import numpy as np
 
 from fedcxr.aggregates import UNLABELLED
 from fedcxr.methods.prevalence import log_softmax, prevalence_offset
+from fedcxr.methods.standardisation import summarise
+from fedcxr.methods.warm_start import warm_start
 from fedcxr.records import Array
+
+MAX_GUESSES = 2000
+_REFITS, _SHRINKAGE, _FEWEST_GUESSES = 3, 5.0, 10
 
 
 def guess_labels(logits: Array, prevalence: Array, confident: float) -> Array:
@@ -26,3 +31,32 @@ def guess_importance(labels: Array, class_mix: Array) -> Array:
     guessed = labels != UNLABELLED
     counts = np.bincount(labels[guessed], minlength=len(class_mix)).clip(1)
     return np.where(guessed, (class_mix / counts)[labels], 0)
+
+
+def refit_classifier(
+    features: Array, logits: Array, prevalence: Array, confident: float
+) -> tuple[float, Array]:
+    """A classifier for one site: `share * logits + features @ weight.T`, as (share, weight).
+
+    Discriminant analysis on the surest guesses finds what they have in common on this site's
+    scanner. It gets half the say, so that the `logits` it started from keep it from drifting.
+    """
+    spread, blended = _spread(logits), logits
+    share, weight = 1.0, np.zeros((len(prevalence), features.shape[1]))
+    for _ in range(_REFITS):
+        labels = guess_labels(blended, prevalence, confident)
+        guessed = np.flatnonzero(labels != UNLABELLED)
+        if np.bincount(labels[guessed], minlength=len(prevalence)).min() < _FEWEST_GUESSES:
+            break
+        summary = summarise(features[guessed], labels[guessed], guessed, rank=len(guessed))
+        fit = warm_start([summary], len(prevalence), _SHRINKAGE, per_site=False)
+        found = fit.weight / fit.feature_scale
+        found *= spread / _spread(features @ found.T)
+        blended = logits + features @ found.T
+        share = spread / _spread(blended)
+        weight = share * found
+    return share, weight
+
+
+def _spread(logits: Array) -> float:
+    return float(np.sqrt((logits - logits.mean(1, keepdims=True)).var(0).sum())) + 1e-12

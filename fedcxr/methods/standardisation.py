@@ -21,8 +21,12 @@ class Reference(Record):
 
 
 def floored(variance: Array) -> Array:
-    """Keeps a feature that barely varies at one site from being magnified at another."""
-    return np.asarray(variance + 0.3 * np.median(variance) + 1e-4 * variance.mean() + 1e-12)
+    """Keeps a feature that barely varies at one site from being magnified at another.
+
+    One that does not vary at all, like an untrained finder's verdict, keeps its own scale.
+    """
+    raised = variance + 0.3 * np.median(variance) + 1e-4 * variance.mean() + 1e-12
+    return np.where(variance > 0, raised, 1)
 
 
 def within_class(features: Array, labels: Array) -> tuple[dict[int, Array], Array]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedcxr.config.model import COMPACT, Architecture
 from fedcxr.errors import ConfigError
 from fedcxr.models.compact import CompactEncoder
+from fedcxr.models.folding import fold_batch_norms
 
 
 class Encoder(nn.Module):
@@ -30,6 +31,10 @@ class Encoder(nn.Module):
         self.register_buffer("pixel_mean", torch.tensor(mean))
         self.register_buffer("pixel_scale", torch.tensor(scale))
         self._channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
+
+    def fold(self, size: int) -> None:
+        """Quicker, with the same outputs. Its layers must not be replaced afterwards."""
+        fold_batch_norms(self.body, torch.zeros(1, 1, size, size))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = (images - self.pixel_mean) / self.pixel_scale

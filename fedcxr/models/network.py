@@ -3,6 +3,7 @@
 For CT, each slice is encoded and pooled as a film is, and an aggregator joins the slices.
 """
 
+import copy
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from fedcxr.config.model import Architecture
 from fedcxr.errors import ConfigError
+from fedcxr.models import finder
 from fedcxr.models.aggregators import make_aggregator
 from fedcxr.models.chunks import embed_slices
 from fedcxr.models.decoder import STAGES, Decoder
@@ -55,6 +57,13 @@ class Network(nn.Module):
         if architecture.segmentation:
             self.decoder = Decoder([stage.shape[1] for stage in maps[-STAGES:]])
         features = self._pool(maps, None).shape[1] * (2 if self.decoder else 1)
+        self.finder = None
+        if architecture.finder:
+            channels = [stage.shape[1] for stage in maps[-finder.STAGES :]]
+            self.finder = finder.Finder(copy.deepcopy(self.encoder), channels).eval()
+            features += 1
+        for part in (self.encoder, *([self.finder.encoder] if self.finder else [])):
+            part.fold(architecture.image_size)
         volume = architecture.volume
         self.aggregator = make_aggregator(volume, features).eval() if volume else None
         self.head = nn.Linear(features, classes)
@@ -68,6 +77,7 @@ class Network(nn.Module):
             return self._forward_scans(images)
         maps = self.encoder(images)
         mask_logits, attention = self.decoder(maps[-STAGES:]) if self.decoder else (None, None)
+        verdict = self.finder.verdict(images) if self.finder else None
         # Standardisation magnifies rounding, so from here on nothing is in half precision.
         with torch.autocast(images.device.type, enabled=False):
             pooled = self._pool(maps, None)
@@ -76,6 +86,8 @@ class Network(nn.Module):
                 mask_logits = functional.interpolate(
                     mask_logits, images.shape[-2:], mode="bilinear"
                 )
+            if verdict is not None:
+                pooled = torch.cat([pooled, verdict], dim=1)
             return Outputs(pooled, *self._classify(pooled), mask_logits, attention)
 
     def _forward_scans(self, scans: Tensor) -> Outputs:

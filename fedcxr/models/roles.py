@@ -31,9 +31,16 @@ def running_statistics(norms: Iterable[str]) -> list[str]:
 
 def assign_roles(network: Network, settings: Training) -> Roles:
     """`frozen` BatchNorm keeps its statistics; its scale and shift train like any parameter."""
-    encoder = [f"encoder.{name}" for name, _ in network.encoder.named_parameters()]
-    frozen = set(encoder[: round(len(encoder) * (1 - settings.unfrozen))])
-    trained = [name for name, _ in network.named_parameters() if name not in frozen]
+    names = [name for name, _ in network.named_parameters()]
+    frozen = set()
+    for prefix in ("encoder.", "finder.encoder."):
+        encoder = [name for name in names if name.startswith(prefix)]
+        frozen |= set(encoder[: round(len(encoder) * (1 - settings.unfrozen))])
+    trained = [
+        name
+        for name in names
+        if name not in frozen and (settings.fine_tune or name.startswith("finder."))
+    ]
     norms = batch_norms(network) if settings.batch_norm != "frozen" else {}
     moving = trained + running_statistics(norms)
     local = []

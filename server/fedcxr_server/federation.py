@@ -159,7 +159,8 @@ class Federation:
             )
             fitted = {"feature_mean": fit.feature_mean, "feature_scale": fit.feature_scale}
             if config.warm_start:
-                fitted |= {"head.weight": fit.weight, "head.bias": fit.bias}
+                weight = start.weights["head.weight"] + fit.weight  # The first is a finder's.
+                fitted |= {"head.weight": weight, "head.bias": fit.bias}
             weights |= {name: array.astype(np.float32) for name, array in fitted.items()}
             briefing = briefing.replace(reference=fit.reference)
         controlled = start.parameters if config.aggregation.method == "scaffold" else ()

@@ -19,6 +19,8 @@ from fedcxr_server.state import Start
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
+_FINDER_WEIGHT = 1.0
+
 
 def build_start(config: Config) -> Start:
     with torch.random.fork_rng(devices=[]):
@@ -26,6 +28,10 @@ def build_start(config: Config) -> Start:
         network = Network(config.model, len(config.task.classes), _encoder(config))
     nn.init.zeros_(network.head.weight)
     nn.init.zeros_(network.head.bias)
+    if config.model.finder and (painted := config.opacities):
+        # Fixed, since the warm start comes before the finder has learnt anything to weigh.
+        for name, sign in ((painted.diseased, 1), (painted.healthy, -1)):
+            network.head.weight.data[config.task.classes.index(name), -1] = sign * _FINDER_WEIGHT
     roles = assign_roles(network, config.training)
     return Start(weights=network.tensors(), shared=roles.shared, parameters=roles.shared_parameters)
 

@@ -61,9 +61,9 @@ class LocalOnly:
         if per_site:
             fitted = profile.standardise(pooled, labels, None, fit.reference)
         if recipe.warm_start:
-            weight = np.zeros_like(weights["head.weight"])
+            weight = weights["head.weight"].copy()
             bias = np.full_like(weights["head.bias"], _NEVER)
-            weight[seen], bias[seen] = fit.weight, fit.bias
+            weight[seen], bias[seen] = weight[seen] + fit.weight, fit.bias
             fitted |= {"head.weight": weight, "head.bias": bias}
         return weights | {k: array.astype(np.float32) for k, array in fitted.items()}, fit.reference
 

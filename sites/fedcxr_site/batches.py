@@ -54,7 +54,7 @@ def make_batches(
         shown = _stand_ins(rows, data, recipe, random)
         images = runner.tensor(data.images, shown)
         if (painted := np.flatnonzero(shown != rows)).size:
-            images[painted] = paint_opacities(images[painted], random)
+            images[painted] = paint_opacities(images[painted], random)[0]
         if recipe.model.segmentation:
             images = torch.cat([images, runner.tensor(data.masks, shown)], dim=1)
         images = augment(images, settings.augmentation, random)

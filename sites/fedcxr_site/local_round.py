@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,15 +16,16 @@ from fedcxr.methods.classification import Classification
 from fedcxr.methods.drift import Proximal, Scaffold
 from fedcxr.methods.mmd import Embedding, Mmd
 from fedcxr.methods.segmentation import Segmentation
-from fedcxr.methods.self_training import guess_importance, guess_labels
+from fedcxr.methods.self_training import MAX_GUESSES, guess_importance, guess_labels
 from fedcxr.methods.terms import Term
 from fedcxr.models.roles import assign_roles
 from fedcxr.protocol import Train, Trained
 from fedcxr.randomness import derive_seed
-from fedcxr.records import Array
+from fedcxr.records import Array, Tensors
 from fedcxr_site.augmentation import augment
 from fedcxr_site.batches import limit_patients, make_batches
 from fedcxr_site.data.dataset import NO_LABEL, SiteData
+from fedcxr_site.finding import Finding, painted_batches
 from fedcxr_site.group_losses import group_losses
 from fedcxr_site.groups import group_names
 from fedcxr_site.optimiser import make_optimiser, remember
@@ -33,7 +34,15 @@ from fedcxr_site.state import Learnt
 from fedcxr_site.summaries import gaussian_summary, mean_embeddings, panel
 from fedcxr_site.trainer import Objective, train
 
-_MAX_GUESSES = 2000
+_CANVASES = 56  # about how many healthy films the finder's round at an unlabelled site picks from
+_MARKER_PACE = 10  # The markers start from nothing.
+
+
+class _Part(NamedTuple):
+    """What training one of the networks rested on, and how it went."""
+
+    patients: int
+    losses: dict[str, LossSum]
 
 
 class LocalRound:
@@ -56,9 +65,15 @@ class LocalRound:
         guessing = not self._labelled and recipe.self_trains_in(request.after_round + 1)
         self._guesses = self._guess() if guessing else None
         self._roles = assign_roles(runner.network, recipe.training)
-        self._parameters: dict[str, torch.Tensor] = {
-            name: runner.network.get_parameter(name) for name in self._roles.trained
+        trained = {name: runner.network.get_parameter(name) for name in self._roles.trained}
+        self._finder_parameters: dict[str, torch.Tensor] = {
+            name: tensor for name, tensor in trained.items() if name.startswith("finder.")
         }
+        self._parameters: dict[str, torch.Tensor] = {
+            name: tensor for name, tensor in trained.items() if name not in self._finder_parameters
+        }
+        self._loss_scale = learnt.loss_scale
+        self._memories: list[Tensors] = []  # of each optimiser, in the order that they ran
         self._groups = np.full(len(data.labels), "")
         if recipe.dro and self._labelled:
             self._groups = group_names(data, recipe.dro, request.site, recipe.task.classes)
@@ -71,22 +86,13 @@ class LocalRound:
         self._alignment = self._alignment_term()
 
     def run(self) -> tuple[Trained, Learnt]:
-        runner, recipe, request = self._runner, self._recipe, self._request
-        objectives, random = self._objectives(), np.random.default_rng(self._seed)
-        patients = self._data.patients[self._training]
-        importance = limit_patients(self._importance(), patients, self._policy.min_patients)
-        batches = make_batches(runner, self._guesses or self._data, importance, recipe, random)
-        loss_scale = train(
-            runner, self._parameters, batches, objectives, recipe.training, self._learnt.loss_scale
-        )
-
-        after, losses = runner.network.tensors(), {}
-        if self._labelled:
-            losses = group_losses(
-                runner, self._data, self._groups, self._classification, self._policy, random
-            )
+        request, random = self._request, np.random.default_rng(self._seed)
+        fine_tuned = [self._fine_tune(random)] if self._recipe.training.fine_tune else []
+        parts = [*fine_tuned, *self._train_finder(random)]
+        losses = parts[0].losses if parts else {}
+        after, everyone = self._runner.network.tensors(), self._data.count_patients(self._training)
         update = Update(
-            patients=self._data.count_patients(self._training[importance > 0]),
+            patients=min((part.patients for part in parts), default=everyone),
             change={name: after[name] - request.weights[name] for name in self._roles.shared},
             control=self._scaffold.control(),
         )
@@ -94,20 +100,72 @@ class LocalRound:
         learnt = Learnt(
             tensors={name: after[name] for name in self._roles.local},
             control=update.control,
-            optimisers=[remember(step.optimiser, self._parameters) for step in objectives],
-            loss_scale=loss_scale,
+            optimisers=self._memories,
+            loss_scale=self._loss_scale,
             group_scores=self._private_scores(losses),
         )
         return reply, learnt
+
+    def _fine_tune(self, random: np.random.Generator) -> _Part:
+        runner, recipe, data = self._runner, self._recipe, self._data
+        objectives, importance = self._objectives(), self._limited(self._importance())
+        batches = make_batches(runner, self._guesses or data, importance, recipe, random)
+        self._loss_scale = train(
+            runner, self._parameters, batches, objectives, recipe.training, self._loss_scale
+        )
+        self._memories += [remember(step.optimiser, self._parameters) for step in objectives]
+        losses = {}
+        if self._labelled:
+            losses = group_losses(
+                runner, data, self._groups, self._classification, self._policy, random
+            )
+        return _Part(data.count_patients(self._training[importance > 0]), losses)
+
+    def _train_finder(self, random: np.random.Generator) -> list[_Part]:
+        """On the films known or guessed to be healthy, unless they are of too few patients."""
+        runner, recipe, data = self._runner, self._recipe, self._guesses or self._data
+        if runner.network.finder is None or recipe.opacities is None:
+            return []
+        healthy = data.labels[self._training] == recipe.task.classes.index(recipe.opacities.healthy)
+        if (patients := data.count_patients(self._training[healthy])) < self._policy.min_patients:
+            return []
+        finding, parameters = Finding(runner.network.finder), self._finder_parameters
+        terms = [finding, *self._restraints(parameters)]
+        objective = Objective(terms, self._optimiser(len(self._memories), 1, parameters))
+        batches = painted_batches(
+            runner, data, self._limited(1.0 * healthy), recipe.training, random
+        )
+        self._loss_scale = train(
+            runner,
+            parameters,
+            batches,
+            [objective],
+            recipe.training,
+            self._loss_scale,
+            finding.forward,
+        )
+        self._memories.append(remember(objective.optimiser, parameters))
+        films, mean = int(healthy.sum()), float(torch.stack(finding.values).mean())
+        loss = LossSum(films=films, patients=patients, total=mean * films)
+        return [_Part(patients, {"": loss} if self._labelled else {})]
+
+    def _limited(self, importance: Array) -> Array:
+        patients = self._data.patients[self._training]
+        return limit_patients(importance, patients, self._policy.min_patients)
 
     def _guess(self) -> SiteData | None:
         """The data with guessed labels, unless they would be of too few patients."""
         assert self._recipe.self_training is not None
         # A round draws few films, so at a large site it guesses about a sample.
         random = np.random.default_rng(derive_seed(self._seed, "guesses"))
-        rows = random.permutation(self._training)[:_MAX_GUESSES]
-        logits = self._runner.logits(self._runner.pooled(self._data.images, rows))
         prevalence = self._request.briefing.prevalence[self._request.site]
+        sample = MAX_GUESSES
+        if (painted := self._recipe.opacities) and not self._recipe.training.fine_tune:
+            healthy = prevalence[self._recipe.task.classes.index(painted.healthy)]
+            canvases = max(4 * self._policy.min_patients, _CANVASES)
+            sample = min(sample, round(canvases / max(healthy, 0.01)))
+        rows = random.permutation(self._training)[:sample]
+        logits = self._runner.logits(self._runner.pooled(self._data.images, rows))
         labels = self._data.labels.copy()
         labels[rows] = guess_labels(logits, prevalence, self._recipe.self_training.confident)
         guessed = self._data.count_patients(np.flatnonzero(labels != NO_LABEL))
@@ -135,25 +193,38 @@ class LocalRound:
             if not terms and recipe.training.optimiser == "adamw":
                 pace = min(alignment.weight, 1)  # Adam would cancel the weight of a lone term.
             terms.append(self._alignment)
-        if self._request.control:
-            terms.append(self._scaffold)
-        if weight := recipe.aggregation.proximal_weight:
-            shared = {name: self._parameters[name] for name in self._roles.shared_parameters}
-            terms.append(Proximal(weight, shared))
-        objectives = [Objective(terms, self._optimiser(0, pace))]
+        terms += self._restraints(self._parameters)
+        objectives = [Objective(terms, self._optimiser(0, pace, self._parameters))]
         if isinstance(self._alignment, Confusion):
-            objectives.append(Objective([self._alignment], self._optimiser(1, alignment.weight)))
+            optimiser = self._optimiser(1, alignment.weight, self._parameters)
+            objectives.append(Objective([self._alignment], optimiser))
         return objectives
 
-    def _optimiser(self, index: int, pace: float) -> torch.optim.Optimizer:
+    def _restraints(self, parameters: dict[str, torch.Tensor]) -> list[Term]:
+        """The terms that keep `parameters` from drifting towards this site."""
+        terms: list[Term] = [self._scaffold] if self._request.control else []
+        if weight := self._recipe.aggregation.proximal_weight:
+            shared = {
+                name: parameters[name] for name in parameters if name not in self._roles.local
+            }
+            terms.append(Proximal(weight, shared))
+        return terms
+
+    def _optimiser(
+        self, index: int, pace: float, parameters: dict[str, torch.Tensor]
+    ) -> torch.optim.Optimizer:
         settings, scale = self._recipe.training, pace * self._request.learning_rate_scale
-        parts = {"decoder": settings.decoder_learning_rate, "head": settings.head_learning_rate}
-        rates = {
-            name: scale * parts.get(name.partition(".")[0], settings.learning_rate)
-            for name in self._parameters
+        parts = {
+            "decoder.": settings.decoder_learning_rate,
+            "head.": settings.head_learning_rate,
+            "finder.encoder.": settings.finder_learning_rate,
+            "finder.markers.": settings.finder_learning_rate * _MARKER_PACE,
         }
+        rates = dict.fromkeys(parameters, scale * settings.learning_rate)
+        for part, rate in parts.items():
+            rates |= {name: scale * rate for name in parameters if name.startswith(part)}
         memory = dict(enumerate(self._learnt.optimisers)).get(index, {})
-        return make_optimiser(self._parameters, rates, settings, memory)
+        return make_optimiser(parameters, rates, settings, memory)
 
     def _importance(self) -> Array:
         if self._guesses:

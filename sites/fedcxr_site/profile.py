@@ -1,5 +1,6 @@
 """Fitting the shared model to one hospital."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from fedcxr.aggregates import TemperatureLosses
 from fedcxr.bundle import Bundle, Profile
 from fedcxr.methods import calibration, standardisation
 from fedcxr.methods.prevalence import log_softmax, prevalence_offset
+from fedcxr.methods.self_training import MAX_GUESSES, refit_classifier
 from fedcxr.methods.standardisation import Reference
 from fedcxr.models.roles import batch_norms, running_statistics
 from fedcxr.records import Array, Tensors
@@ -73,6 +75,8 @@ class Fitting:
         if bundle.reference and "feature_mean" not in own:
             own = own | standardise(pooled, labels, stated, bundle.reference)
         self._own = own
+        if stated is not None and bundle.refit_on:
+            self._own = own | self._refitted(pooled, stated, bundle.refit_on)
         self._logits = self._logits_of(pooled)
 
     def temperature_losses(self, held_out: HeldOut) -> TemperatureLosses:
@@ -92,7 +96,7 @@ class Fitting:
                 cases = calibration.risk(self._tempering(logits)(slope), healthy)
             threshold = calibration.operating_threshold(risks, cases, federation.sensitivity)
         if federation:
-            own = own | {name: bundle.weights[name] * np.float32(slope) for name in _HEAD}
+            own = own | {name: (bundle.weights | own)[name] * np.float32(slope) for name in _HEAD}
         if bundle.reference:
             own = own | {"logit_offset": self._offset(slope).astype(np.float32)}
         self._runner.network.load(bundle.weights | own)
@@ -105,6 +109,13 @@ class Fitting:
             threshold=threshold,
             temperature=temperature,
         )
+
+    def _refitted(self, pooled: Array, stated: Array, confident: float) -> Tensors:
+        some = pooled[:: math.ceil(len(pooled) / MAX_GUESSES)]
+        logits, features = self._logits_of(some), self._runner.standardised(some)
+        share, found = refit_classifier(features, logits, stated, confident)
+        weight, bias = (share * self._bundle.weights[name] for name in _HEAD)
+        return {"head.weight": (weight + found).astype(np.float32), "head.bias": bias}
 
     def _slope(self, held_out: HeldOut | None) -> float:
         if (federation := self._bundle.calibration) is None:

@@ -24,7 +24,8 @@ class Runner:
     ) -> None:
         self.device = device or best_device()
         self.network = Network(architecture, classes)
-        self.network.encoder.to(memory_format=torch.channels_last)
+        for part in filter(None, (self.network.encoder, self.network.finder)):
+            part.to(memory_format=torch.channels_last)
         self.network.to(self.device)
         self.mixed_precision = self.device.type == "cuda"
         # Below 16 films, torch falls back to slower convolutions on a CPU.

@@ -1,6 +1,6 @@
 """A round's local steps. Imports neither Flower nor Ray, so it can be run and timed alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedcxr.config.methods import Training
 from fedcxr.methods.terms import Batch, Term
+from fedcxr.models.network import Outputs
 from fedcxr.models.roles import batch_norms
 from fedcxr_site.runner import Runner
 
@@ -27,8 +28,12 @@ def train(
     objectives: Sequence[Objective],
     settings: Training,
     loss_scale: float,
+    forward: Callable[[Tensor], Outputs] | None = None,
 ) -> float:
-    """Step each objective on each batch, changing `parameters`. Returns the next `loss_scale`."""
+    """Step each objective on each batch, changing `parameters`. Returns the next `loss_scale`.
+
+    `forward` runs a part of the network in place of the whole.
+    """
     network, device = runner.network, runner.device.type
     network.train().requires_grad_(False)
     if settings.batch_norm == "frozen":
@@ -42,7 +47,7 @@ def train(
     for batch in batches:
         for objective in objectives:
             with torch.autocast(device, torch.float16, enabled=runner.mixed_precision):
-                outputs = network(batch.images)
+                outputs = (forward or network)(batch.images)
             losses = [term.loss(batch, outputs) for term in objective.terms]
             if not (present := [loss for loss in losses if loss is not None]):
                 continue

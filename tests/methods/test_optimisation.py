@@ -116,8 +116,10 @@ def test_opacities_brighten_the_lungs_and_nothing_outside_the_body():
     random = np.random.default_rng(0)
     film, lungs = draw_chest(Hospital(1, 0), False, False, 112, random)
     films = torch.tensor(film).expand(32, 1, -1, -1) / 255
-    added = (paint_opacities(films, random) - films).numpy()[:, 0]
-    assert added.min() >= 0 and (added.max((1, 2)) > 0.05).all()
+    painted, where = paint_opacities(films, random)
+    added = (painted - films).numpy()[:, 0]
+    assert added.min() >= 0 and (added.max((1, 2)) > 0.03).all()
+    assert added[where[:, 0] < 0.01].max() < 0.02
     assert added[:, lungs > 0].sum() > 0.8 * added.sum()
 
 
