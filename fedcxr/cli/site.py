@@ -13,7 +13,7 @@ from fedcxr.cli.serving import add_metrics_options, metrics_settings, supervise
 _VERDICTS = {True: "ok", False: "FIX", None: "-"}
 _KINDS = {
     "Joined": "counts of films and patients",
-    "Described": "feature statistics",
+    "Described": "feature statistics or validation scores",
     "Trained": "a round's results",
     "Finished": "test scores",
 }

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from itertools import permutations
 from typing import Any
 
+from fedcxr.config.evaluation import HEALTHY_NAMES
 from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config
 from fedcxr.config.volume_defaults import volume_defaults
 from fedcxr.errors import ConfigError
 
-_HEALTHY = {"normal", "healthy", "clear", "no finding"}
 _OPAQUE = {"tuberculosis", "tb", "pneumonia", "covid19", "covid-19", "opacity", "consolidation"}
 
 
 def _opacity_task(classes: tuple[str, ...]) -> dict[str, str]:
     """The healthy and the diseased class, if the disease is known to show as opacities."""
     for healthy, diseased in permutations(classes) if len(classes) == 2 else ():
-        if healthy.casefold() in _HEALTHY and diseased.casefold() in _OPAQUE:
+        if healthy.casefold() in HEALTHY_NAMES and diseased.casefold() in _OPAQUE:
             return {"opacities.healthy": healthy, "opacities.diseased": diseased}
     return {}
 

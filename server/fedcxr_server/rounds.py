@@ -7,7 +7,7 @@ from fedcxr.config.run import Config
 from fedcxr.methods import dro
 from fedcxr.methods.aggregation import server_step, weighted_sum
 from fedcxr.methods.dro import GroupWeights
-from fedcxr.methods.selection import improves, learning_rate_scale
+from fedcxr.methods.selection import improves, learning_rate_scale, running_average
 from fedcxr.protocol import Trained
 from fedcxr_server.state import Candidate, RoundLog, ServerState, Start
 
@@ -130,10 +130,8 @@ def _aggregate(
     # Summed afresh, because the shares change under DRO and as unlabelled sites begin.
     control = weighted_sum([update.control for update in updates.values()], portions)
     number = state.round + 1
-    average = state.average
-    if config.selection.method == "average" and (count := number - config.rounds // 4) > 0:
-        latest = {name: weights[name] for name in start.shared}
-        average = weighted_sum([latest, average], [1 / count, 1 - 1 / count])
+    latest = {name: weights[name] for name in start.shared}
+    average = running_average(state.average, latest, number, config)
     line = RoundLog(
         round=number,
         contributors=tuple(updates),

@@ -1,5 +1,6 @@
 """One round at a site: the run's methods, composed into objectives, and what they report."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from fedcxr.methods.drift import Proximal, Scaffold
 from fedcxr.methods.mmd import Embedding, Mmd
 from fedcxr.methods.segmentation import Segmentation
 from fedcxr.methods.self_training import MAX_GUESSES, guess_importance, guess_labels
-from fedcxr.methods.terms import Term
+from fedcxr.methods.terms import Batch, Term
+from fedcxr.models.network import Outputs
 from fedcxr.models.roles import assign_roles
 from fedcxr.protocol import Train, Trained
 from fedcxr.randomness import derive_seed
@@ -72,8 +74,6 @@ class LocalRound:
         self._parameters: dict[str, torch.Tensor] = {
             name: tensor for name, tensor in trained.items() if name not in self._finder_parameters
         }
-        self._loss_scale = learnt.loss_scale
-        self._memories: list[Tensors] = []  # of each optimiser, in the order that they ran
         self._groups = np.full(len(data.labels), "")
         if recipe.dro and self._labelled:
             self._groups = group_names(data, recipe.dro, request.site, recipe.task.classes)
@@ -97,11 +97,9 @@ class LocalRound:
             control=self._scaffold.control(),
         )
         reply = Trained(validation=None, update=update, losses=losses, **self._aligned(random))
-        learnt = Learnt(
+        learnt = self._learnt.replace(
             tensors={name: after[name] for name in self._roles.local},
             control=update.control,
-            optimisers=self._memories,
-            loss_scale=self._loss_scale,
             group_scores=self._private_scores(losses),
         )
         return reply, learnt
@@ -110,10 +108,9 @@ class LocalRound:
         runner, recipe, data = self._runner, self._recipe, self._data
         objectives, importance = self._objectives(), self._limited(self._importance())
         batches = make_batches(runner, self._guesses or data, importance, recipe, random)
-        self._loss_scale = train(
-            runner, self._parameters, batches, objectives, recipe.training, self._loss_scale
-        )
-        self._memories += [remember(step.optimiser, self._parameters) for step in objectives]
+        self._step(self._parameters, batches, objectives)
+        memories = [remember(step.optimiser, self._parameters) for step in objectives]
+        self._learnt = self._learnt.replace(optimisers=memories)
         losses = {}
         if self._labelled:
             losses = group_losses(
@@ -131,23 +128,25 @@ class LocalRound:
             return []
         finding, parameters = Finding(runner.network.finder), self._finder_parameters
         terms = [finding, *self._restraints(parameters)]
-        objective = Objective(terms, self._optimiser(len(self._memories), 1, parameters))
-        batches = painted_batches(
-            runner, data, self._limited(1.0 * healthy), recipe.training, random
-        )
-        self._loss_scale = train(
-            runner,
-            parameters,
-            batches,
-            [objective],
-            recipe.training,
-            self._loss_scale,
-            finding.forward,
-        )
-        self._memories.append(remember(objective.optimiser, parameters))
+        optimiser = self._optimiser(parameters, 1, self._learnt.finder_optimiser)
+        importance = self._limited(1.0 * healthy)
+        batches = painted_batches(runner, data, importance, recipe.training, random)
+        self._step(parameters, batches, [Objective(terms, optimiser)], finding.forward)
+        self._learnt = self._learnt.replace(finder_optimiser=remember(optimiser, parameters))
         films, mean = int(healthy.sum()), float(torch.stack(finding.values).mean())
         loss = LossSum(films=films, patients=patients, total=mean * films)
         return [_Part(patients, {"": loss} if self._labelled else {})]
+
+    def _step(
+        self,
+        parameters: dict[str, torch.Tensor],
+        batches: Iterable[Batch],
+        objectives: list[Objective],
+        forward: Callable[[torch.Tensor], Outputs] | None = None,
+    ) -> None:
+        settings, scale = self._recipe.training, self._learnt.loss_scale
+        scale = train(self._runner, parameters, batches, objectives, settings, scale, forward)
+        self._learnt = self._learnt.replace(loss_scale=scale)
 
     def _limited(self, importance: Array) -> Array:
         patients = self._data.patients[self._training]
@@ -194,9 +193,10 @@ class LocalRound:
                 pace = min(alignment.weight, 1)  # Adam would cancel the weight of a lone term.
             terms.append(self._alignment)
         terms += self._restraints(self._parameters)
-        objectives = [Objective(terms, self._optimiser(0, pace, self._parameters))]
+        memories = [*self._learnt.optimisers, {}, {}]
+        objectives = [Objective(terms, self._optimiser(self._parameters, pace, memories[0]))]
         if isinstance(self._alignment, Confusion):
-            optimiser = self._optimiser(1, alignment.weight, self._parameters)
+            optimiser = self._optimiser(self._parameters, alignment.weight, memories[1])
             objectives.append(Objective([self._alignment], optimiser))
         return objectives
 
@@ -211,7 +211,7 @@ class LocalRound:
         return terms
 
     def _optimiser(
-        self, index: int, pace: float, parameters: dict[str, torch.Tensor]
+        self, parameters: dict[str, torch.Tensor], pace: float, memory: Tensors
     ) -> torch.optim.Optimizer:
         settings, scale = self._recipe.training, pace * self._request.learning_rate_scale
         parts = {
@@ -223,7 +223,6 @@ class LocalRound:
         rates = dict.fromkeys(parameters, scale * settings.learning_rate)
         for part, rate in parts.items():
             rates |= {name: scale * rate for name in parameters if name.startswith(part)}
-        memory = dict(enumerate(self._learnt.optimisers)).get(index, {})
         return make_optimiser(parameters, rates, settings, memory)
 
     def _importance(self) -> Array:

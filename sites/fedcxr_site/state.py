@@ -15,6 +15,7 @@ class Learnt(Record):
     tensors: Tensors = Field(default_factory=dict)  # per-site BatchNorm
     control: Tensors = Field(default_factory=dict)
     optimisers: list[Tensors] = Field(default_factory=list)
+    finder_optimiser: Tensors = Field(default_factory=dict)
     loss_scale: float = 256.0  # for mixed precision
     group_scores: dict[str, float] = Field(default_factory=dict)  # of groups too small to report
 

@@ -80,7 +80,7 @@ def test_a_finder_that_saw_only_paint_finds_real_tuberculosis(real_data, tmp_pat
         "model": {"finder": True, "image_size": 160},
         "rounds": 4,
         "evaluation": {"local_baseline": False},
-        "simulation": {"workers": 0},
+        "simulation": {"workers": 0, "threads": 1},
     }
     run = fedcxr.simulate(config, out=tmp_path / "run")
     labels = pd.read_csv(table).set_index("image").label

@@ -81,7 +81,9 @@ def _methods(run: Run, config: Config) -> Iterator[str]:
             yield f"{config.alignment.method.replace('mmd', 'MMD')} alignment"
         if config.dro:
             yield f"group DRO over {listed(config.dro.groups)}"
-        if config.opacities and config.opacities.share:
+        if config.model.finder:
+            yield "a second network that learnt to find painted opacities"
+        elif config.opacities and config.opacities.share:
             yield "painted opacities"
         if config.self_trains_in(rounds) and len(config.labelled_sites) < len(config.sites):
             yield "self-training at the sites without labels"
