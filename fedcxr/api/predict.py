@@ -57,7 +57,8 @@ def predict(
     )
     left_out = "".join(f"\n  {problem}" for problem in found.left_out[:10])
     if not found.names:
-        raise DataError(f"{films} holds no frontal chest film that can be read.{left_out}")
+        wanted = "CT scan" if bundle.architecture.volume else "frontal chest film"
+        raise DataError(f"{films} holds no {wanted} that can be read.{left_out}")
     if found.left_out:
         logger.warning("%d left out (`fedcxr check` lists all):%s", len(found.left_out), left_out)
 

@@ -10,12 +10,12 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     parser = commands.add_parser(
         "predict",
         help="write a run's probabilities for new films",
-        description="Write one row for each frontal chest film: its name, each class's "
-        "probability, the likeliest class, and whether screening flags it.",
+        description="Write one row for each frontal chest film or CT scan: its name, each "
+        "class's probability, the likeliest class, and whether screening flags it.",
     )
     add = parser.add_argument
     add("folder", type=Path, metavar="RUN", help="a finished run")
-    add("films", type=Path, metavar="INPUT", help="a film, a folder or a table")
+    add("films", type=Path, metavar="INPUT", help="a film, a scan, a folder or a table")
     add("--site", metavar="NAME", help="the hospital that took the films")
     add("--out", type=Path, required=True, metavar="FILE.csv")
     add("--masks", type=Path, metavar="FOLDER", help="also write each film's predicted mask")

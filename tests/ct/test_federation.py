@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fedcxr
+from fedcxr.api.check import check_kit
 from fedcxr.cli import main
 from fedcxr.config.loading import load_config
 from fedcxr.errors import ConfigError
@@ -94,11 +95,21 @@ def test_alignment_with_an_unlabelled_centre(config, table, tmp_path, method):
 
 
 @pytest.mark.parametrize(("groups", "count"), [(["site"], 2), (["sex", "class"], 4)])
-def test_group_dro(config, tmp_path, groups, count):
+def test_group_dro_with_a_warm_up(config, tmp_path, groups, count):
     changes = {"dro.groups": groups, "model.volume.aggregator": "attention", "split.test": 0.1}
-    changes["split.validation"] = 0
-    learnt = fedcxr.simulate(config, out=tmp_path, overrides=changes).summary["dro"]["weights"]
+    changes |= {"split.validation": 0, "warmup_rounds": 4, "training.schedule": "constant"}
+    run = fedcxr.simulate(config, out=tmp_path, overrides=changes)
+    assert [line["learning_rate"] for line in rounds(run)[1:]] == pytest.approx([2.5e-5, 5e-5])
+    learnt = run.summary["dro"]["weights"]
     assert len(set(learnt.values())) == count and sum(learnt.values()) == pytest.approx(1)
+
+
+def test_a_kit_checks_scans_and_no_pooled_table_is_deployed(config, table, tmp_path):
+    with pytest.raises(ConfigError, match="only a simulation"):
+        Deployment(tmp_path, config)
+    kit = Deployment(tmp_path, config | {"sites": explicit_sites(table)}).kit("c0")
+    report = check_kit(kit)
+    assert report.ok and (report.noun, sum(report.patients.values())) == ("scan", 52)
 
 
 @pytest.mark.slow

@@ -155,6 +155,7 @@ class Kits:
             address=address,
             classes=config.task.classes,
             image_size=config.model.image_size,
+            volume=config.model.volume,
             split=config.split,
             seed=config.seed,
         )
