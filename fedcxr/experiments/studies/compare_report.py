@@ -32,6 +32,7 @@ from fedcxr_server.report.charts import Forest, HeatMatrix, Mark
 from fedcxr_server.report.page import render_page
 from fedcxr_server.report.wording import counted, is_known, listed
 
+_ENOUGH_SEEDS = 5
 _BASELINES = {
     LOCAL: "Each site trains alone, and is tested on its own films.",
     FEDAVG: "Plain averaging of weights, with no warm start and no site standardisation.",
@@ -106,7 +107,14 @@ class _Page:
         forest = Forest(
             "AUROC, mean of the labelled sites", rows, form=".3f", legend=legend, note=note
         )
-        return [Text(lead, lead=True), Bullets(bullets), forest]
+        return [Text(lead, lead=True), Bullets(bullets), *self._few_seeds(), forest]
+
+    def _few_seeds(self) -> list[Block]:
+        if (seeds := self._plan.study.seeds) >= _ENOUGH_SEEDS:
+            return []
+        effect = "leave out how training varies" if seeds == 1 else "can be very wide"
+        advice = f"The intervals {effect}. Set `study.seeds` to {_ENOUGH_SEEDS} or more."
+        return [Callout(f"Only {counted(seeds, 'seed')}", advice)]
 
     def differences(self) -> list[Block]:
         if not self._others:
@@ -135,7 +143,9 @@ class _Page:
                 for method in self._methods
             ]
             return Table(
-                ["method", *METRICS.values()], rows, "" if site else "Mean of the labelled sites"
+                ["method", *METRICS.values()],
+                rows,
+                "" if site else "Mean of the labelled sites at which each score can be estimated",
             )
 
         by_site: list[list[str | Cell]] = [
@@ -181,10 +191,13 @@ class _Page:
             config = plan.continuing.get(name, config)
             changes = plan.study.variants.get(name, {}).items()
             what = _BASELINES.get(name) or "; ".join(f"{key}: {value}" for key, value in changes)
+            effort = "with a frozen encoder"
+            if config.rounds:
+                steps = counted(config.training.local_steps, "step")
+                effort = f"up to {counted(config.rounds, 'round')} of {steps}"
             facts[name] = (
                 f"{what.rstrip('.') or 'A federated run'}. {config.model.encoder} at "
-                f"{config.model.image_size} px, up to {counted(config.rounds, 'round')} of "
-                f"{counted(config.training.local_steps, 'step')}."
+                f"{config.model.image_size} px, {effort}."
             )
         text = (
             "Each seed splits every site's patients anew, and all methods share that split. The "
