@@ -21,7 +21,7 @@ from harness import (
 )
 from sklearn.metrics import roc_auc_score
 
-PLAIN = {"opacities": None, "self_training": None}
+PLAIN = {"opacities": None, "self_training": None, "evaluation.calibration": False}
 DEFAULT_SCHEDULE = {"rounds": 10, "training.local_steps": 12}
 RECIPES = {
     "no adaptation": PLAIN | {"site_standardisation": False},
@@ -29,7 +29,6 @@ RECIPES = {
     "+ MMD": PLAIN | {"alignment.method": "mmd"},
     "+ adversarial": PLAIN | {"alignment.method": "adversarial"},
     "+ segmentation": PLAIN | {"model.segmentation": True} | DEFAULT_SCHEDULE,
-    "+ opacities": {"self_training": None},
     "defaults": {},
 }
 THINNED_PREVALENCE = 0.05
