@@ -1,7 +1,6 @@
 """One round at a site: the run's methods, composed into objectives, and what they report."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from fedcxr.methods.classification import Classification
 from fedcxr.methods.drift import Proximal, Scaffold
 from fedcxr.methods.mmd import Embedding, Mmd
 from fedcxr.methods.segmentation import Segmentation
-from fedcxr.methods.self_training import MAX_GUESSES, guess_importance, guess_labels
+from fedcxr.methods.self_training import guess_importance
 from fedcxr.methods.terms import Batch, Term
 from fedcxr.models.network import Outputs
 from fedcxr.models.roles import assign_roles
@@ -26,17 +25,17 @@ from fedcxr.randomness import derive_seed
 from fedcxr.records import Array, Tensors
 from fedcxr_site.augmentation import augment
 from fedcxr_site.batches import limit_patients, make_batches
-from fedcxr_site.data.dataset import NO_LABEL, SiteData
+from fedcxr_site.data.dataset import SiteData
 from fedcxr_site.finding import Finding, painted_batches
 from fedcxr_site.group_losses import group_losses
 from fedcxr_site.groups import group_names
+from fedcxr_site.guessing import with_guesses
 from fedcxr_site.optimiser import make_optimiser, remember
 from fedcxr_site.runner import Runner
 from fedcxr_site.state import Learnt
 from fedcxr_site.summaries import gaussian_summary, mean_embeddings, panel
 from fedcxr_site.trainer import Objective, train
 
-_CANVASES = 56  # about how many healthy films the finder's round at an unlabelled site picks from
 _MARKER_PACE = 10  # The markers start from nothing.
 
 
@@ -64,8 +63,13 @@ class LocalRound:
         self._seed = derive_seed(recipe.seed, request.site, request.after_round + 1)
         self._training = data.rows("train")
         self._labelled = request.site not in request.briefing.prevalence
-        guessing = not self._labelled and recipe.self_trains_in(request.after_round + 1)
-        self._guesses = self._guess() if guessing else None
+        self._guesses = None
+        if not self._labelled and recipe.self_trains_in(request.after_round + 1):
+            stated, seed = (
+                request.briefing.prevalence[request.site],
+                derive_seed(self._seed, "guesses"),
+            )
+            self._guesses = with_guesses(runner, data, recipe, policy, stated, seed)
         self._roles = assign_roles(runner.network, recipe.training)
         trained = {name: runner.network.get_parameter(name) for name in self._roles.trained}
         self._finder_parameters: dict[str, torch.Tensor] = {
@@ -151,24 +155,6 @@ class LocalRound:
     def _limited(self, importance: Array) -> Array:
         patients = self._data.patients[self._training]
         return limit_patients(importance, patients, self._policy.min_patients)
-
-    def _guess(self) -> SiteData | None:
-        """The data with guessed labels, unless they would be of too few patients."""
-        assert self._recipe.self_training is not None
-        # A round draws few films, so at a large site it guesses about a sample.
-        random = np.random.default_rng(derive_seed(self._seed, "guesses"))
-        prevalence = self._request.briefing.prevalence[self._request.site]
-        sample = MAX_GUESSES
-        if (painted := self._recipe.opacities) and not self._recipe.training.fine_tune:
-            healthy = prevalence[self._recipe.task.classes.index(painted.healthy)]
-            canvases = max(4 * self._policy.min_patients, _CANVASES)
-            sample = min(sample, round(canvases / max(healthy, 0.01)))
-        rows = random.permutation(self._training)[:sample]
-        logits = self._runner.logits(self._runner.pooled(self._data.images, rows))
-        labels = self._data.labels.copy()
-        labels[rows] = guess_labels(logits, prevalence, self._recipe.self_training.confident)
-        guessed = self._data.count_patients(np.flatnonzero(labels != NO_LABEL))
-        return replace(self._data, labels=labels) if guessed >= self._policy.min_patients else None
 
     def _alignment_term(self) -> Mmd | Confusion | None:
         settings, request, device = self._recipe.alignment, self._request, self._runner.device
