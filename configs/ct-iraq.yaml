@@ -10,7 +10,7 @@ sites:
     label_map: {normal: other, benign: other}   # 11 benign patients are too few for a class
 model:
   encoder: mobilenetv3_small_100
-  volume: {depth: 4}            # as many slices as the shortest stack has
+  volume: {depth: 4, chunk: 32} # as many slices as the shortest stack has
 split: {validation: 0, test: 0.3}
 selection: {method: last}
 site_standardisation: false     # the three sites share their scanners

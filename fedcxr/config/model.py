@@ -24,7 +24,7 @@ class Volume(Settings):
     # The paper's head has both before its linear layer.
     layer_norm: bool = False
     dropout: float = Field(default=0.0, ge=0, lt=1)
-    chunk: int = Field(default=32, ge=4)  # slices in the encoder at once
+    chunk: int = Field(default=16, ge=4)  # slices in the encoder at once
 
 
 class Architecture(Settings):

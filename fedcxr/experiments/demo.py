@@ -41,7 +41,7 @@ def _ct_config() -> dict[str, Any]:
             "encoder": COMPACT,
             "image_size": _CT_SHAPE[1],
             "pooled_stages": 3,
-            "volume": {"depth": 4},
+            "volume": {"depth": 4, "chunk": 32},
         },
         "rounds": 8,
         "training": {"local_steps": 10},

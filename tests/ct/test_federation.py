@@ -28,6 +28,7 @@ def test_defaults_are_cts_own(table):
     assert (config.model.pooling, config.opacities) == ("average", None)
     for override, words in [
         ("model.segmentation=true", "for X-rays"),
+        ("model.finder=true", "X-rays"),
         ("opacities.share=0.5", "for X-rays"),
         ("model.volume=null", "is empty"),
         ("model.depth=32", "did you mean `model.volume.depth`"),

@@ -70,14 +70,14 @@ def test_each_chunk_samples_the_whole_batch(scans, depth):
 
 def test_chunks_keep_no_activations_for_the_backward_pass():
     def kept(chunk):
-        sizes = []
+        network, sizes = build(aggregator="mean", chunk=chunk).train(), []
 
         def count(tensor):
             sizes.append(tensor.numel())
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-            build(aggregator="mean", chunk=chunk).train()(SCANS)
+            network(SCANS)
         return sum(sizes)
 
     assert kept(4) < kept(1000) / 100
