@@ -16,8 +16,7 @@ def next_scale(state: ServerState, config: Config) -> float:
     """The next round's share of the learning rate; 0 when it is only to score the last."""
     if state.round == config.rounds:
         return 0.0
-    scheduled = learning_rate_scale(config, state.round, state.stale_rounds)
-    return scheduled * config.warmup_in(state.round + 1)
+    return learning_rate_scale(config, state.round, state.stale_rounds)
 
 
 def trainers(state: ServerState, config: Config) -> list[str]:

@@ -86,7 +86,6 @@ class LocalOnly:
                 break
             # As in a federation, a round's scores reach the schedule a round later.
             scale = learning_rate_scale(recipe, finished, stale - (finished > best_round))
-            scale *= recipe.warmup_in(finished + 1)
             request = Train(
                 run=self.join.run,
                 site=site,
