@@ -67,6 +67,8 @@ class Step(Request[Answer], Generic[Answer]):
     site: str
     after_round: int
     weights: Tensors  # replace those sent in Join
+    # Rounded, and added to those sent in Join. A site rounds its update of these tensors too.
+    moves: Tensors = Field(default_factory=dict)
     briefing: Briefing
     accepted_round: int  # the last round in which the server used this site's update
 

@@ -44,18 +44,26 @@ class UnreadableRecord(ValueError):
     """The bytes are damaged, or are another kind of record."""
 
 
+def as_file(document: bytes, arrays: Tensors) -> bytes:
+    return safetensors.numpy.save(arrays | {"document": np.frombuffer(document, np.uint8)})
+
+
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    def to_parts(self) -> tuple[bytes, Tensors]:
+        """JSON, and the arrays that it refers to."""
+        arrays: Tensors = {}
+        return json.dumps(self.model_dump(context=arrays)).encode(), arrays
+
     def to_bytes(self) -> bytes:
-        arrays: dict[str, NDArray[Any]] = {}
-        document = json.dumps(self.model_dump(context=arrays)).encode()
-        return safetensors.numpy.save(arrays | {"document": np.frombuffer(document, np.uint8)})
+        return as_file(*self.to_parts())
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
+    def from_bytes(cls, content: bytes, apart: Tensors | None = None) -> Self:
+        """`apart` holds any arrays that were kept out of the file."""
         try:
-            arrays = safetensors.numpy.load(content)
+            arrays = (apart or {}) | safetensors.numpy.load(content)
             return cls.model_validate(json.loads(arrays.pop("document").tobytes()), context=arrays)
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
             raise UnreadableRecord(f"not a readable {cls.__name__}") from error

@@ -39,6 +39,7 @@ class Aggregation(Settings):
     method: Literal["fedavg", "fedprox", "fedadam", "scaffold"] = "fedavg"
     proximal_weight: float = Field(default=0.0, ge=0)
     server_learning_rate: float = Field(default=1.0, gt=0)
+    compression: bool = True  # Round what travels to about three bits a number.
 
 
 class Selection(Settings):

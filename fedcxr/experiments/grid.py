@@ -94,10 +94,12 @@ class LocalGrid(SimulatedGrid):
     def __init__(self, config: Config, run: Path, threads: int) -> None:
         super().__init__(config)
         self._worker = Worker(config, list(config.sites), run, threads)
-        self._outcomes: dict[str, Outcome] = {}
+        self._waiting: dict[str, tuple[str, Message]] = {}
 
     def _send(self, site: str, message: Message) -> None:
-        self._outcomes[message.metadata.message_id] = self._worker.answer(site, message)
+        self._waiting[message.metadata.message_id] = site, message
 
     def _receive(self, message_ids: Iterable[str]) -> list[Outcome]:
-        return [self._outcomes.pop(message_id) for message_id in message_ids]
+        """One at a time, so that the server has used a reply before the next is made."""
+        asked = (message_id for message_id in message_ids if message_id in self._waiting)
+        return [self._worker.answer(*self._waiting.pop(one)) for one in itertools.islice(asked, 1)]

@@ -9,6 +9,9 @@ from fedcxr.config.methods import Aggregation
 from fedcxr.records import Record, Tensors
 
 _BETA_1, _BETA_2, _ADAPTIVITY = 0.9, 0.99, 1e-6
+_UNIT = 2.0**-38
+MAX_CHANGE = 2.0**24
+"""The largest value that a RunningSum takes."""
 
 
 class ServerMoments(Record):
@@ -18,12 +21,30 @@ class ServerMoments(Record):
 
 
 def weighted_sum(terms: Sequence[Tensors], weights: Sequence[float]) -> Tensors:
-    """Summed in the order given, so that the result does not depend on who answered first."""
     total = {name: np.zeros_like(array) for name, array in terms[0].items()}
     for tensors, weight in zip(terms, weights, strict=True):
         for name, array in tensors.items():
             total[name] += np.float32(weight) * array
     return total
+
+
+class RunningSum:
+    """A weighted sum in fixed point, so that it does not depend on who answered first.
+
+    The weights may add up to at most 1.
+    """
+
+    def __init__(self) -> None:
+        self._totals: Tensors = {}
+
+    def add(self, tensors: Tensors, weight: float) -> None:
+        for name, array in tensors.items():
+            units = np.rint(np.multiply(array, weight / _UNIT, dtype=np.float64)).astype(np.int64)
+            self._totals[name] = units + self._totals.get(name, 0)
+
+    def over(self, divisor: float) -> Tensors:
+        factor = _UNIT / divisor
+        return {name: np.asarray(sum * factor, np.float32) for name, sum in self._totals.items()}
 
 
 def server_step(

@@ -15,6 +15,7 @@ from fedcxr.aggregates import (
     Spread,
     Update,
 )
+from fedcxr.methods.aggregation import MAX_CHANGE
 from fedcxr.protocol import Joined, Reply, Train, Trained
 from fedcxr.records import Record, Tensors, walk
 from fedcxr_server.state import Start
@@ -76,6 +77,9 @@ def _check_like(tensors: Tensors, expected: Mapping[str, np.ndarray]) -> None:
         raise BadReply(f"sent the unknown tensor {min(extra)!r:.100}")
     for name, array in tensors.items():
         _check_shape(name, array.shape, expected[name].shape)
+        # A non-finite value is refused by its path, when the walk reaches it.
+        if MAX_CHANGE < np.abs(array).max(initial=0) < math.inf:
+            raise BadReply(f"sent values beyond {MAX_CHANGE:.0e} in {name}")
 
 
 def _check_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:

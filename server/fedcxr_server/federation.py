@@ -15,6 +15,7 @@ from fedcxr.config.run import Config
 from fedcxr.errors import FedcxrError
 from fedcxr.methods.calibration import pool_calibration
 from fedcxr.methods.dro import GroupWeights
+from fedcxr.methods.rounding import rounded
 from fedcxr.methods.standardisation import pool
 from fedcxr.methods.warm_start import warm_start
 from fedcxr.protocol import (
@@ -43,6 +44,7 @@ Observer = Callable[[str, ServerState], None]
 """Told the name of each phase as it begins: joining, warm start, training, finishing, done."""
 
 PHASES = ("joining", "warm start", "training", "finishing", "done")
+_MAX_STATISTICS = 2**24  # numbers in a reply, besides an update and its control
 
 
 def finishing_rounds(config: Config) -> int:
@@ -59,7 +61,8 @@ class Federation:
         census.require_healthy_class(folder.config)
         self._tally = folder.tally()
         self._start, self._state, self._ending = folder.start(), folder.state(), folder.ending()
-        self._link = Link(grid, self._roster, self._invitation, self._accept)
+        most = 2 * sum(array.size for array in self._start.weights.values()) + _MAX_STATISTICS
+        self._link = Link(grid, self._roster, self._invitation, self._accept, most)
 
     @property
     def _config(self) -> Config:
@@ -170,12 +173,14 @@ class Federation:
 
     def _round(self) -> None:
         config, state = self._config, self._state
+        step = self._step(state.round, state.weights)
+        control = rounded(state.control, self._start.rounded)
         requests = {
             site: Train(
-                **self._step(site, state.round, state.weights),
+                **step(site),
                 best_round=state.best.round if state.best else 0,
                 learning_rate_scale=rounds.next_scale(state, config),
-                control=state.control,
+                control=control,
                 groups=state.groups,
                 embeddings=state.embeddings,
                 summaries=state.summaries,
@@ -184,8 +189,9 @@ class Federation:
         }
         # Left to themselves, sites without labels would train the model on its own guesses.
         wait = replace(self._wait(requests), one_of=config.labelled_sites)
-        replies, absent = self._link.ask(requests, wait)
-        after = rounds.advance(state, replies, config, self._start)
+        updates = rounds.Updates(state, config)
+        replies, absent = self._link.ask(requests, wait, updates.absorb)
+        after = rounds.advance(state, replies, updates, config, self._start)
         if after.round > state.round:
             unjoined = sorted(self._folder.config.sites.keys() - state.joined.keys())
             absent |= dict.fromkeys(unjoined, "has not joined")
@@ -195,12 +201,9 @@ class Federation:
     def _finish(self) -> None:
         chosen, sites = rounds.choose(self._state, self._config), self._folder.config.sites
         ending = self._end(self._ending or self._prepare_ending(chosen))
+        step = self._step(chosen.round, chosen.weights)
         requests = {
-            site: Finish(
-                **self._step(site, chosen.round, chosen.weights),
-                reference=ending.reference,
-                calibration=ending.calibration,
-            )
+            site: Finish(**step(site), reference=ending.reference, calibration=ending.calibration)
             for site in sites
             if site not in ending.finished
         }
@@ -246,7 +249,7 @@ class Federation:
     def _publish(self, chosen: Candidate) -> None:
         config, state, ending = self._config, self._state, self._ending
         assert state.briefing is not None and ending is not None
-        weights, mix = self._start.weights | chosen.weights, state.briefing.class_mix
+        weights, mix = self._start.as_received(chosen.weights), state.briefing.class_mix
         bundle = Bundle.of(config.recipe(), weights, mix, ending.reference, ending.calibration)
         unfinished = sorted(self._folder.config.sites.keys() - ending.finished.keys())
         summary = summarise_run(config, state, chosen, ending, self._tally)
@@ -256,10 +259,9 @@ class Federation:
     def _describe(
         self, after_round: int, weights: Tensors, *, features: bool = True, validation: bool = False
     ) -> dict[str, Described]:
+        step = self._step(after_round, weights)
         requests = {
-            site: Describe(
-                **self._step(site, after_round, weights), features=features, validation=validation
-            )
+            site: Describe(**step(site), features=features, validation=validation)
             for site in self._config.labelled_sites
         }
         return self._link.ask(requests, self._wait(requests))[0]
@@ -269,12 +271,15 @@ class Federation:
         classes = self._folder.config.task.classes
         return [name for label, name in enumerate(classes) if label not in described]
 
-    def _step(self, site: str, after_round: int, weights: Tensors) -> dict[str, Any]:
-        return {
+    def _step(self, after_round: int, weights: Tensors) -> Callable[[str], dict[str, Any]]:
+        """The fields of a Step, for each site. All sites' share one set of arrays."""
+        exact, moves = self._start.for_sending(weights)
+        return lambda site: {
             "run": self._state.run,
             "site": site,
             "after_round": after_round,
-            "weights": weights,
+            "weights": exact,
+            "moves": moves,
             "briefing": self._state.briefing,
             "accepted_round": self._state.accepted.get(site, 0),
         }

@@ -17,7 +17,7 @@ from flwr.serverapp import Grid as Grid
 from fedcxr.errors import FedcxrError
 from fedcxr.protocol import REPLIES, Answer, Failure, FailureKind, Join, Reply, Request
 from fedcxr.records import UnreadableRecord
-from fedcxr.wire import MESSAGE_TYPE, pack, size, unpack
+from fedcxr.wire import MAX_NUMBERS, MESSAGE_TYPE, Packer, size, unpack
 from fedcxr_server.checks import BadReply
 from fedcxr_server.roster import Roster
 
@@ -81,7 +81,10 @@ class _Setback(Exception):
 
 
 class Link:
-    """`accept` sees every reply, and refuses one by raising BadReply."""
+    """`accept` sees every reply, and refuses one by raising BadReply.
+
+    A reply that would inflate to over `most_numbers` is refused unread.
+    """
 
     def __init__(
         self,
@@ -89,16 +92,25 @@ class Link:
         roster: Roster,
         join: Callable[[str], Join],
         accept: Callable[[str, Reply, Request[Any]], None],
+        most_numbers: int = MAX_NUMBERS,
     ) -> None:
+        self._most_numbers = most_numbers
         self._grid, self._roster, self._join, self._accept = grid, roster, join, accept
         self._nodes = {node.name: node.node_id for node in grid.get_nodes()}
 
     def ask(
-        self, requests: Mapping[str, Request[Answer]], wait: Wait
+        self,
+        requests: Mapping[str, Request[Answer]],
+        wait: Wait,
+        absorb: Callable[[str, Answer], Answer] = lambda site, reply: reply,
     ) -> tuple[dict[str, Answer], dict[str, str]]:
-        """The checked replies, in order of name, and why each of the other sites gave none."""
+        """The checked replies, in order of name, and why each of the other sites gave none.
+
+        `absorb` is given each reply as it arrives, and returns what need be kept of it.
+        """
         errands = {site: _Errand(request, request) for site, request in requests.items()}
-        replies: dict[str, Reply] = {}
+        replies: dict[str, Answer] = {}
+        packer = Packer()
         for site in errands:
             self._roster.sites[site].awaited_since = time.time()
         started = reminded = time.monotonic()
@@ -108,14 +120,15 @@ class Link:
             if time.monotonic() - reminded > _REMINDER_SECONDS and self._roster.patience:
                 reminded = time.monotonic()
                 logger.info("Waiting for %s.", ", ".join(map(self._described, errands)))
-            self._send_due(errands)
-            time.sleep(_POLL_SECONDS)
+            self._send_due(errands, packer)
             # Only the current ids are asked for, so a late reply has no way into a later step.
             sites = {errand.message_id: site for site, errand in errands.items()}
-            for message in self._grid.pull_messages([sent for sent in sites if sent]):
+            if not (arrived := list(self._grid.pull_messages([sent for sent in sites if sent]))):
+                time.sleep(_POLL_SECONDS)
+            for message in arrived:
                 site = sites[message.metadata.reply_to_message_id]
                 if (reply := self._take(site, errands[site], message)) is not None:
-                    replies[site] = reply
+                    replies[site] = absorb(site, cast(Answer, reply))
                     del errands[site]
 
         waited = time.monotonic() - started
@@ -124,7 +137,7 @@ class Link:
             raise SitesFailed(absent)
         for site, reason in absent.items():
             logger.warning("Going on without %s, which %s.", site, reason)
-        return cast(dict[str, Answer], dict(sorted(replies.items()))), absent
+        return dict(sorted(replies.items())), absent
 
     def _awaited(self, errands: Mapping[str, _Errand], done: Collection[str], wait: Wait) -> bool:
         hopeful = {site: errand for site, errand in errands.items() if errand.due < math.inf}
@@ -134,10 +147,10 @@ class Link:
             for site, errand in hopeful.items()
         )
 
-    def _send_due(self, errands: Mapping[str, _Errand]) -> None:
+    def _send_due(self, errands: Mapping[str, _Errand], packer: Packer) -> None:
         for site, errand in errands.items():
             if errand.message_id is None and errand.due <= time.monotonic():
-                content = pack(errand.sending)
+                content = packer.pack(errand.sending)
                 self._roster.sites[site].bytes_sent += size(content)
                 # A message's id is its hash. The nonce keeps other sites from working it out.
                 nonce = secrets.token_hex(16)
@@ -166,15 +179,15 @@ class Link:
         return None
 
     def _plan_retry(self, site: str, errand: _Errand, setback: _Setback) -> None:
-        if self._roster.patience is None:
-            errand.reason, errand.due = str(setback), math.inf
-            return
         if setback.kind == "not-joined":
             errand.sending = self._join(site)
         if setback.kind in _RESTART and errand.restarts < _MAX_RESTARTS * len(_RESTART):
             errand.restarts += 1
             if setback.kind == "not-joined":
                 logger.info("Site %s has restarted, and is joining again.", site)
+            return
+        if self._roster.patience is None:
+            errand.reason, errand.due = str(setback), math.inf
             return
         pause = min(5 * 2**errand.setbacks, _MAX_PAUSE)
         errand.setbacks += 1
@@ -185,7 +198,7 @@ class Link:
         if message.has_error():
             raise _Setback("lost", "stopped answering")
         try:
-            reply = unpack(message.content)
+            reply = unpack(message.content, self._most_numbers)
         except UnreadableRecord:
             raise BadReply("sent an unreadable reply") from None
         self._roster.sites[site].bytes_received += size(message.content)

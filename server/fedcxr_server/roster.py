@@ -25,7 +25,7 @@ class Standing:
 
 
 class Roster:
-    """Without `patience` the sites are simulated: always up, and never given a second chance."""
+    """Without `patience` the sites are simulated: always up, and asked again only if lost."""
 
     def __init__(self, sites: Iterable[str], patience: Patience | None = None) -> None:
         self.sites = {site: Standing() for site in sorted(sites)}

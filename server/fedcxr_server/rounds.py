@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fedcxr.aggregates import LossSum
 from fedcxr.config.run import Config
 from fedcxr.methods import dro
-from fedcxr.methods.aggregation import server_step, weighted_sum
+from fedcxr.methods.aggregation import RunningSum, server_step
 from fedcxr.methods.dro import GroupWeights
 from fedcxr.methods.selection import improves, learning_rate_scale, running_average
 from fedcxr.protocol import Trained
@@ -31,8 +31,26 @@ def trainers(state: ServerState, config: Config) -> list[str]:
     ]
 
 
+class Updates:
+    """A round's updates, summed as they arrive so that none has to be kept."""
+
+    def __init__(self, state: ServerState, config: Config) -> None:
+        shares = _shares(state, config)
+        total = sum(shares.values())
+        self.shares = {site: share / total for site, share in shares.items()}
+        self.change, self.control = RunningSum(), RunningSum()
+
+    def absorb(self, site: str, reply: Trained) -> Trained:
+        """`reply` without its update's tensors."""
+        if reply.update is None:
+            return reply
+        self.change.add(reply.update.change, self.shares[site])
+        self.control.add(reply.update.control, self.shares[site])
+        return reply.replace(update=reply.update.replace(change={}, control={}))
+
+
 def advance(
-    state: ServerState, replies: Mapping[str, Trained], config: Config, start: Start
+    state: ServerState, replies: Mapping[str, Trained], sums: Updates, config: Config, start: Start
 ) -> ServerState:
     scale = next_scale(state, config)
     state = _judge(state, replies, config)
@@ -40,7 +58,7 @@ def advance(
     by_validation = config.selection.method in ("auroc", "loss") and state.best.validation
     if not scale or (by_validation and state.round - state.best.round >= config.selection.patience):
         return state.replace(training_is_over=True)
-    return _aggregate(state, replies, config, start, scale)
+    return _aggregate(state, replies, sums, config, start, scale)
 
 
 def choose(state: ServerState, config: Config) -> Candidate:
@@ -108,13 +126,16 @@ def _reweigh_groups(
 
 
 def _aggregate(
-    state: ServerState, replies: Mapping[str, Trained], config: Config, start: Start, scale: float
+    state: ServerState,
+    replies: Mapping[str, Trained],
+    sums: Updates,
+    config: Config,
+    start: Start,
+    scale: float,
 ) -> ServerState:
-    updates = {site: reply.update for site, reply in replies.items() if reply.update}
-    shares = _shares(state, config)
+    updates, shares = [site for site, reply in replies.items() if reply.update], sums.shares
     present = sum(shares[site] for site in updates)
-    portions = [shares[site] / present for site in updates]
-    change = weighted_sum([update.change for update in updates.values()], portions)
+    change = sums.change.over(present)
     # Unlabelled sites add their steps to the labelled sites', rather than diluting them.
     if labelled := sum(shares[site] for site in updates if site in config.labelled_sites):
         change |= {name: change[name] * (present / labelled) for name in start.parameters}
@@ -128,7 +149,7 @@ def _aggregate(
         schedule=scale,
     )
     # Summed afresh, because the shares change under DRO and as unlabelled sites begin.
-    control = weighted_sum([update.control for update in updates.values()], portions)
+    control = sums.control.over(present)
     number = state.round + 1
     latest = {name: weights[name] for name in start.shared}
     average = running_average(state.average, latest, number, config)

@@ -48,6 +48,10 @@ class RunFolder:
         from fedcxr_server.initial import build_start  # Only a new run needs torch here.
 
         start = build_start(self.config)
+        if self.config.aggregation.compression:
+            # The classifier is small, and magnifies any error in it.
+            rounded = tuple(name for name in start.parameters if not name.startswith("head."))
+            start = start.replace(rounded=rounded)
         start.save(self._start_file)
         return start
 

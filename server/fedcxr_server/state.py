@@ -7,6 +7,7 @@ from fedcxr.bundle import Stored
 from fedcxr.methods.aggregation import ServerMoments
 from fedcxr.methods.calibration import Calibration
 from fedcxr.methods.dro import GroupWeights
+from fedcxr.methods.rounding import moved_by, round_tensor
 from fedcxr.methods.standardisation import Reference
 from fedcxr.protocol import Briefing, Finished, Joined
 from fedcxr.records import Record, Tensors
@@ -18,6 +19,21 @@ class Start(Stored):
     weights: Tensors
     shared: tuple[str, ...]  # the tensors that rounds change
     parameters: tuple[str, ...]  # those of them that are not statistics
+    rounded: tuple[str, ...] = ()  # those of the parameters that travel rounded
+
+    def for_sending(self, weights: Tensors) -> tuple[Tensors, Tensors]:
+        """The tensors that travel as they are, and how far the others are from here, rounded.
+
+        The server keeps `weights` themselves, so what one round's rounding leaves out is not lost.
+        """
+        names = [name for name in self.rounded if name in weights]
+        moves = {name: round_tensor(weights[name] - self.weights[name]) for name in names}
+        return {name: array for name, array in weights.items() if name not in moves}, moves
+
+    def as_received(self, weights: Tensors) -> Tensors:
+        """The whole network of a site that is sent `weights`."""
+        exact, moves = self.for_sending(weights)
+        return self.weights | exact | moved_by(self.weights, moves)
 
 
 class Candidate(Record):

@@ -12,6 +12,7 @@ from fedcxr.aggregates import FeatureSummary, Operating, Scores, Spread
 from fedcxr.bundle import Bundle, Profile
 from fedcxr.config.policy import Policy
 from fedcxr.errors import FedcxrError
+from fedcxr.methods.rounding import moved_by, rounded
 from fedcxr.metrics.performance import Answers
 from fedcxr.protocol import (
     Describe,
@@ -120,10 +121,16 @@ class Participant:
             self._save(state.replace(candidates=candidates))
             return Trained(validation=validation)
 
+        whole = request.replace(weights=weights)
         local = LocalRound(
-            self._runner, self._data, self._recipe, self._policy, request, state.learnt
+            self._runner, self._data, self._recipe, self._policy, whole, state.learnt
         )
         reply, learnt = local.run()
+        assert reply.update is not None
+        change = rounded(reply.update.change, request.moves)
+        control = rounded(reply.update.control, request.moves)
+        reply = reply.replace(update=reply.update.replace(change=change, control=control))
+        learnt = learnt.replace(control=control)  # SCAFFOLD needs the one that the server has.
         reply = self._headcount.restate(reply)
         reply = reply.replace(validation=validation, seconds=time.perf_counter() - started)
         number = request.after_round + 1
@@ -134,7 +141,7 @@ class Participant:
     def finish(self, request: Finish) -> tuple[Finished, Bundle, Profile]:
         self._prepare(request)
         runner, briefing, policy = self._runner, request.briefing, self._policy
-        weights = self._join.weights | request.weights
+        weights = self._received(request)
         bundle = Bundle.of(
             self._recipe, weights, briefing.class_mix, request.reference, request.calibration
         )
@@ -247,9 +254,12 @@ class Participant:
             state = state.replace(standardisation=frame)
         if state is not self._state:
             self._save(state)
-        weights = self._join.weights | request.weights | state.tensors_after(request.after_round)
+        weights = self._received(request) | state.tensors_after(request.after_round)
         self._runner.network.load(weights)
         return weights
+
+    def _received(self, request: Step[Any]) -> Tensors:
+        return self._join.weights | request.weights | moved_by(self._join.weights, request.moves)
 
     def _recall(self) -> SiteState:
         path = self._folder / _STATE_FILE

@@ -26,7 +26,7 @@ class PatchyGrid(LocalGrid):
 
     def _receive(self, message_ids):
         self.on_poll()
-        return super()._receive([sent for sent in message_ids if sent in self._outcomes])
+        return super()._receive(message_ids)
 
 
 @pytest.fixture

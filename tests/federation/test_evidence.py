@@ -88,7 +88,7 @@ def test_the_baseline_is_a_federation_of_one_without_limits(simulate, north, mon
     monkeypatch.setattr(participant, "gather_evidence", lambda *a: seen.append(a) or gather(*a))
     unlimited = {"min_patients": 2, "patients_per_direction": 1, "max_directions": 999}
     settings = north[1] | BASELINE | {"rounds": 2, "policy": unlimited} | recipe
-    run = simulate(settings | {"evaluation.calibration": False})
+    run = simulate(settings | {"evaluation.calibration": False, "aggregation.compression": False})
     ((federated, alone, *_),) = seen
     np.testing.assert_allclose(alone.log_probabilities, federated.log_probabilities, atol=1e-3)
     gain = run.summary["sites"]["north"]["baseline"]["accuracy_gain"]

@@ -13,7 +13,8 @@ from fedcxr_site.prediction import open_model
 from fedcxr_site.runner import Runner
 from tests.runs import TINY_BATCH_NORM, digest, read_table, rounds, save_table, weights
 
-FULL_BATCH_SGD = {
+EXACT = {"aggregation.compression": False}
+FULL_BATCH_SGD = EXACT | {
     "training.optimiser": "sgd",
     "training.batch_size": 1000,
     "training.local_steps": 1,
@@ -150,7 +151,7 @@ def test_the_chosen_round_is_the_best_on_validation(simulate):
 
 
 def test_the_average_is_of_the_later_rounds(simulate):
-    steady = {"training.schedule": "constant"}
+    steady = EXACT | {"training.schedule": "constant"}
     later = [weights(simulate(steady | {"rounds": number})) for number in (2, 3, 4)]
     average = weights(simulate(steady | {"rounds": 4, "selection.method": "average"}))
     for name in average:
@@ -223,7 +224,7 @@ def test_lungs_are_learnt_from_one_site_and_drawn_at_another(simulate, tables, t
 
 
 def test_scaffolds_corrections_cancel_as_the_shares_change(simulate, wiretap):
-    run = simulate({"aggregation.method": "scaffold", "dro.groups": ["site"], "rounds": 3})
+    run = simulate(EXACT | {"aggregation.method": "scaffold", "dro.groups": ["site"], "rounds": 3})
     shares = rounds(run)[2]["group_weights"]
     last = [(ask, reply) for ask, reply in wiretap if isinstance(reply, Trained) and reply.update][
         -3:
