@@ -23,3 +23,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def inert(text: str) -> str:
+    """For a CSV cell: a spreadsheet would run one that starts like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

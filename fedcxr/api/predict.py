@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fedcxr.config.data import DataSource
 from fedcxr.config.loading import validate
 from fedcxr.errors import DataError, FedcxrError
-from fedcxr.files import write_atomically
+from fedcxr.files import inert, write_atomically
 from fedcxr.machine import decoding_threads
 
 if TYPE_CHECKING:
@@ -77,14 +77,9 @@ def predict(
         table = table.assign(**write_pictures(runner, found, *folders))
     table.attrs["left_out"] = [str(problem) for problem in found.left_out]
     if out is not None:
-        cells = table.map(lambda cell: _inert(cell) if isinstance(cell, str) else cell)
+        cells = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
         write_atomically(Path(out), cells.to_csv(index=False, float_format="%.6f"))
     return table
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def _refuse_to_overwrite(out: Path) -> None:

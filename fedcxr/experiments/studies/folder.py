@@ -13,13 +13,12 @@ from pydantic import BaseModel
 
 from fedcxr.bundle import FORMAT_VERSION, Stored
 from fedcxr.errors import FedcxrError
-from fedcxr.files import write_atomically
+from fedcxr.files import inert, write_atomically
 from fedcxr.records import Tensors, walk
 
 SETTINGS_FILE = "settings.yaml"
 _LOCK_FILE = ".fedcxr-study-lock"
 _RESULTS = ("summary.csv", "checkpoint/*.safetensors", "**/server.safetensors")
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 class _Result(Stored):
@@ -45,11 +44,9 @@ class StudyFolder:
         _Result(tensors=tensors).save(self._file(job))
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
-        """A spreadsheet would run text that starts like a formula, so that gets a leading '."""
         cells = table.copy()
         for column in table.select_dtypes(exclude=["number", "bool"]):
-            text = table[column].fillna("").astype(str)
-            cells[column] = text.mask(text.str.startswith(_FORMULA), "'" + text)
+            cells[column] = table[column].fillna("").astype(str).map(inert)
         write_atomically(self.path / f"{name}.csv", cells.to_csv(index=False, float_format="%.6g"))
 
     def _file(self, job: str) -> Path:
