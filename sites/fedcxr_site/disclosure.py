@@ -27,8 +27,8 @@ class Disclosure:
         self.classes = self._classes_in(self._everyone, np.unique(labels).tolist())
 
     def groups(self, columns: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
-        """A column that splits off nearly the same patients as an earlier one is withheld."""
-        released, known = {}, list[Array]()
+        """A column is withheld if, beside the earlier ones, it would split off a few patients."""
+        released, known = dict[str, dict[str, Array]](), list[Array]()
         for column, values in columns.items():
             names, films = np.unique(values, return_counts=True)
             large = names[films >= self._group_minimum].tolist()
@@ -40,7 +40,10 @@ class Disclosure:
             sets = [*groups.values(), ~self._union(groups.values())]
             sets += [~films for films in sets]
             echoes = any(self._few(a ^ b, self._group_minimum) for a in sets for b in known)
-            if groups.keys() - {MISSING} and not echoes:
+            if echoes or not groups.keys() - {MISSING}:
+                continue
+            together = [films for one in (*released.values(), groups) for films in one.values()]
+            if not self._single_out(together):
                 released[column] = groups
                 known += sets
         return released
@@ -62,6 +65,18 @@ class Disclosure:
                     break
             else:
                 return shown
+
+    def _single_out(self, groups: Iterable[Array]) -> bool:
+        """Whether any sum or difference of these and the whole leaves one small cell.
+
+        A cell is the films that are in just the same groups. It can be solved for exactly when its
+        leverage is 1.
+        """
+        members = np.stack([self._everyone, *groups], axis=1)
+        cells, cell_of = np.unique(members, axis=0, return_inverse=True)
+        leverage = (cells * np.linalg.pinv(1.0 * cells, 1e-9).T).sum(1)
+        solved = np.flatnonzero(leverage > 1 - 1e-9)
+        return any(self._few(cell_of == cell, self._group_minimum) for cell in solved)
 
     def _classes_in(self, films: Array, among: Iterable[int]) -> list[int]:
         parts = {label: films & (self._labels == label) for label in among}

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fedcxr.aggregates import Estimate, Evidence, Performance
+from fedcxr.aggregates import Bin, Estimate, Evidence, Performance
 from fedcxr.bundle import Profile
 from fedcxr.config.methods import Dro
 from fedcxr.config.policy import Policy
@@ -43,7 +43,7 @@ def gather_evidence(
         }
     positive = recipe.evaluation.positive_class(recipe.task.classes)
     curves = {
-        label: curve(answers, label, policy.min_patients)
+        label: released_curve(answers, label, policy)
         for label in allowed.classes
         if positive in (None, label) and (answers.labels != label).any()
     }
@@ -55,6 +55,12 @@ def gather_evidence(
         baseline=compare(answers, alone, allowed.classes) if alone else None,
         border_auroc=check_border(data, policy),
     )
+
+
+def released_curve(answers: Answers, label: int, policy: Policy) -> list[Bin]:
+    """ECE has other bins, so exact means would give away the films between two edges."""
+    bins = curve(answers, label, policy.min_patients)
+    return [part.replace(probability=round(part.probability, 2)) for part in bins]
 
 
 def _performance(answers: Answers, classes: Collection[int], profile: Profile) -> Performance:
