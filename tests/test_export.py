@@ -131,6 +131,25 @@ def test_a_timm_model_that_needs_no_profile_exports_without_one(config, films, t
     assert scored.flagged.isna().all()
 
 
+def test_a_finder_and_a_refitted_profile_are_exported(config, films, tmp_path):
+    sites = {"north": config["sites"]["north"]}
+    sites["south"] = config["sites"][SITE] | {"labels": "none", "prevalence": "like-others"}
+    finder = {"model.finder": True, "rounds": 2, "training.local_steps": 3, "sites": sites}
+    finder |= {"training.finder_learning_rate": 3e-3, "training.batch_norm": "frozen"}
+    run = fedcxr.simulate(config, overrides=TINY_BATCH_NORM | finder, out=tmp_path / "run")
+    predicted = fedcxr.predict(run, films, site="south")
+    model = fedcxr.export(run, site="south")
+    scored = score_as_documented(model, [films / name for name in predicted.image])
+    assert largest_difference(scored, predicted) < 1e-4
+    assert list(scored.flagged) == list(predicted.flagged)
+
+    path = profile_path(run.path, "south")
+    profile = Profile.load(path)
+    profile.tensors["head.weight"][:, -1] = 0  # The finder's verdict had a say in that.
+    profile.save(path)
+    assert largest_difference(scored, fedcxr.predict(run, films, site="south")) > 1e-3
+
+
 def test_a_profile_is_never_guessed_and_no_other_file_is_written_over(run, tmp_path):
     with pytest.raises(FedcxrError, match="--site takes"):
         fedcxr.export(run, out=tmp_path / "model.onnx")

@@ -230,7 +230,8 @@ def _architecture(file: _File, study: Transfer, changes: Changes, where: str) ->
     values["sites"] = {"source": {}, **(target if study.adapt else {})}
     config = file.resolve(values, where)
     if config.warm_start and config.model.weights != "none" and not config.model.segmentation:
-        config = file.resolve({"rounds": 0} | values, where)
+        frozen = file.resolve({"rounds": 0} | values, where)
+        config = config if _needs_rounds(frozen) else frozen
     adapting = {
         "site_standardisation": config.site_standardisation,
         "alignment": config.alignment.is_on,
@@ -240,6 +241,11 @@ def _architecture(file: _File, study: Transfer, changes: Changes, where: str) ->
         if is_on and not study.adapt:
             raise file.error(f"`{key}` adapts to the target. Take it out, or set `study.adapt`.")
     return config
+
+
+def _needs_rounds(config: Config) -> bool:
+    """Whether it asks for a method that a frozen encoder would silently leave out."""
+    return bool(config.alignment.is_on or config.dro or config.self_training or config.opacities)
 
 
 def load_compare(source: Source, overrides: Overrides, expand: Expand) -> ComparePlan:
@@ -311,6 +317,7 @@ def _baseline_changes(name: str, config: Config, continuing: bool) -> Changes:
     if name == FEDAVG:
         changes |= {
             "warm_start": False,
+            "model.finder": False,
             "opacities": None,
             "rounds": max(config.rounds, _PLAIN_ROUNDS),
             "training.local_steps": max(training.local_steps, _PLAIN_STEPS),
@@ -319,6 +326,8 @@ def _baseline_changes(name: str, config: Config, continuing: bool) -> Changes:
         }
     else:  # No site releases feature statistics, so the warm start may use all of them.
         changes |= {"policy.max_directions": 10**9, "policy.patients_per_direction": 1}
+    if name == FEDAVG or continuing:
+        changes["training.fine_tune"] = True  # No warm start fits their classifier.
     if name == POOLED:
         changes["training.local_steps"] = training.local_steps * len(config.sites)
     if continuing:

@@ -7,6 +7,8 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+import fedcxr
+from fedcxr.config.loading import read_yaml
 from tests.report.pages import HOSTILE, SCRIPT, Stored, crowd
 
 PAPER = 688  # pixels across A4, less its margins
@@ -143,3 +145,39 @@ def test_print_shows_what_is_folded_and_cuts_nothing_off(browser, run):
     tables = "[...document.querySelectorAll('details table')]"
     assert browser.execute_script(f"return {tables}.every(one => one.checkVisibility())")
     assert overflow(browser) == 0
+
+
+@pytest.mark.parametrize("kind", ["compare", "transfer"])
+def test_a_study_shows_its_tables_figures_and_keeps_names_as_text(browser, run, tmp_path, kind):
+    """Both studies train a finder, so this also runs them with one."""
+    stored, name = read_yaml(run / "config.yaml"), "<img src=x onerror=alert(1)>"
+    config = {key: stored[key] for key in ("task", "simulation")} | {"rounds": 1}
+    config["sites"] = {site: stored["sites"][site] for site in ("north", SCRIPT)}
+    config["model"] = {"encoder": "compact", "image_size": 32, "finder": True}
+    config["training"] = {"local_steps": 1, "batch_size": 4}
+    if kind == "compare":
+        config["sites"]["west"] = stored["sites"]["west"]
+        short = {"rounds": 1, "training.local_steps": 1}
+        design = {"seeds": 1, "variants": [name]}
+        design["baselines"] = dict.fromkeys(["local-only", "fedavg", "sequential"], short)
+        study = fedcxr.study_compare(config | {"study": design}, out=tmp_path)
+        rows = "metric == 'auroc' and scope == 'mean'"
+    else:
+        design = {"seeds": 2, "folds": 2, "sizes": [24], "adapt": True}
+        design["architectures"] = {name: {"rounds": 1}, "frozen": {"rounds": 0}}
+        study = fedcxr.study_transfer(config | {"study": design}, out=tmp_path)
+        rows = "metric == 'auroc'"
+
+    show(browser, study.path / "report.html")
+    unfold(browser)
+    assert not browser.find_elements(By.CSS_SELECTOR, "script, img, [onerror], [src]")
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    assert browser.get_log("browser") == []
+    text = browser.find_element(By.TAG_NAME, "body").get_property("innerText")
+    assert name in text and SCRIPT in text and "nan" not in text.split()
+    estimates = study.tables["summary"].query(rows).estimate
+    assert len(estimates) >= 4 and all(f"{value:.3f}" in text for value in estimates)
+    assert browser.find_elements(By.CSS_SELECTOR, ".forest .dot")
+    for width in (1200, 360):
+        resize(browser, width)
+        assert overflow(browser) == 0

@@ -97,3 +97,32 @@ def test_a_mistake_loads_nothing_heavy(tmp_path):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.strip() == "set()"
     assert done.stderr == f"error: {path}: unknown key `study.fold`; did you mean `study.folds`?\n"
+
+
+UNLABELLED = {"sites.c": {"labels": "evaluate-only", "prevalence": "like-others"}}
+
+
+def test_a_finder_that_is_on_by_default_is_the_variants_alone():
+    plan = load_compare(RUN, UNLABELLED, split_pooled)
+    assert plan.variants["fedcxr"].model.finder
+    assert (plan.baselines, plan.continuing) == (compare().baselines, compare().continuing)
+    for changes in (UNLABELLED, {"study.adapt": True}):
+        (config,) = load_transfer(RUN, changes, split_pooled).architectures.values()
+        assert (config.rounds, config.model.finder) == (0, False)
+
+
+@pytest.mark.parametrize("more", [{}, {"training.fine_tune": False}])
+def test_a_finder_that_is_asked_for_leaves_every_baseline_able_to_learn(more):
+    plan = load_compare(RUN, {"model.finder": True} | more, split_pooled)
+    assert [name for name, one in plan.baselines.items() if not one.model.finder] == ["fedavg"]
+    for config in (plan.baselines["fedavg"], *plan.continuing.values()):
+        assert config.training.fine_tune
+
+
+@pytest.mark.parametrize(
+    "method", [{"model.finder": True}, {"alignment.method": "mmd"}, {"self_training": {}}]
+)
+def test_a_transfer_study_trains_the_method_that_it_is_asked_for(method):
+    for changes, trains in (({}, True), ({"rounds": 0}, False)):
+        plan = load_transfer(RUN, method | changes | {"study.adapt": True}, split_pooled)
+        assert [config.rounds > 0 for config in plan.architectures.values()] == [trains]

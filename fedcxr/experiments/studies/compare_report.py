@@ -195,6 +195,8 @@ class _Page:
             if config.rounds:
                 steps = counted(config.training.local_steps, "step")
                 effort = f"up to {counted(config.rounds, 'round')} of {steps}"
+            if config.rounds and config.model.finder:
+                effort += f" that {'also' if config.training.fine_tune else 'only'} train a finder"
             facts[name] = (
                 f"{what.rstrip('.') or 'A federated run'}. {config.model.encoder} at "
                 f"{config.model.image_size} px, {effort}."

@@ -45,10 +45,12 @@ def training(run: Run) -> Iterator[Block]:
     aurocs = [{site: one.auroc for site, one in line.validation.items()} for line in lines]
     losses = [{site: one.loss for site, one in line.validation.items()} for line in lines]
     title, meaning = _ALIGNMENT.get(run.config.alignment.method, ("Alignment loss", ""))
+    trained = [line.training_loss for line in lines]
+    whose = "" if run.config.training.fine_tune else "Of the finder, on painted films."
     charts = [
         _chart(run, "Validation AUROC", aurocs, Axis(high=1), "Round 0 is the starting model."),
         _chart(run, "Validation loss", losses, Axis(low=0), "Before calibration."),
-        _chart(run, "Training loss", [line.training_loss for line in lines], Axis(low=0)),
+        _chart(run, "Training loss", trained, Axis(low=0), whose),
         _chart(run, title, [line.alignment_loss for line in lines], Axis(), meaning),
         _weights_chart(run),
     ]
