@@ -93,7 +93,7 @@ class LocalGrid(SimulatedGrid):
 
     def __init__(self, config: Config, run: Path, threads: int) -> None:
         super().__init__(config)
-        self._worker = Worker(config, list(config.sites), run, threads)
+        self._worker = Worker(config, run, threads)
         self._waiting: dict[str, tuple[str, Message]] = {}
 
     def _send(self, site: str, message: Message) -> None:

@@ -3,8 +3,11 @@
 import fedcxr.offline  # noqa: F401
 
 # isort: split
+import logging
 import math
+from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,49 +19,79 @@ from fedcxr.errors import FedcxrError
 from fedcxr.experiments.grid import SimulatedGrid
 from fedcxr.experiments.worker import Outcome, Worker
 
+logger = logging.getLogger(__name__)
+
 _WAIT_SECONDS = 0.2
+_IN_FLIGHT = 2  # for each worker: the request that it is answering, and its next
 
 
 class RayGrid(SimulatedGrid):
-    """A site stays with one worker, which keeps its data loaded."""
+    """A site stays with one worker, which keeps its data loaded, until that worker is lost."""
 
     def __init__(self, config: Config, run: Path, shares: list[list[str]], threads: int) -> None:
         """`shares` lists each worker's sites."""
         super().__init__(config)
         actor = ray.remote(Worker).options(num_cpus=1, num_gpus=_gpu_share(len(shares)))
+        self._hire = partial(actor.remote, config, run, threads)
         self._workers: dict[str, Any] = {}
         for sites in shares:
-            self._workers |= dict.fromkeys(sites, actor.remote(config, sites, run, threads))
-        self._pending: dict[str, tuple[Message, Any]] = {}
+            self._workers |= dict.fromkeys(sites, self._hire())
+        # Ray copies a request for each site, so most wait here, where they share their arrays.
+        self._waiting: list[tuple[str, Message]] = []
+        self._pending: dict[Any, tuple[Any, Message]] = {}  # future -> worker, request
 
     def close(self) -> None:
         for worker in set(self._workers.values()):
             ray.kill(worker)
 
     def _send(self, site: str, message: Message) -> None:
-        future = self._workers[site].answer.remote(site, message)
-        self._pending[message.metadata.message_id] = message, future
+        self._waiting.append((site, message))
 
     def _receive(self, message_ids: Iterable[str]) -> list[Outcome]:
         """Waits a moment for a reply, so that polling costs nothing."""
-        ids = {self._pending[message_id][1]: message_id for message_id in message_ids}
-        ready, _ = ray.wait(list(ids), timeout=_WAIT_SECONDS)
-        return [_outcome(*self._pending.pop(ids[future])) for future in ready]
+        self._dispatch()
+        asked = set(message_ids)
+        futures = [f for f, (_, sent) in self._pending.items() if sent.metadata.message_id in asked]
+        ready, _ = ray.wait(futures, timeout=_WAIT_SECONDS)
+        return [self._outcome(future, *self._pending.pop(future)) for future in ready]
+
+    def _dispatch(self) -> None:
+        busy = Counter(worker for worker, _ in self._pending.values())
+        waiting, self._waiting = self._waiting, []
+        for site, message in waiting:
+            if busy[worker := self._workers[site]] < _IN_FLIGHT:
+                busy[worker] += 1
+                self._pending[worker.answer.remote(site, message)] = worker, message
+            else:
+                self._waiting.append((site, message))
+
+    def _outcome(self, future: Any, worker: Any, request: Message) -> Outcome:
+        try:
+            outcome: Outcome = ray.get(future)
+        except ray.exceptions.RayError as error:
+            self._move_sites_off(worker)
+            cause = f"Its worker was lost; --resume continues the run. Ray says: {error}"
+            return Message(Error(0), reply_to=request), cause
+        return outcome
+
+    def _move_sites_off(self, lost: Any) -> None:
+        """The server then has them join again, and their state is in the run's folder."""
+        if not (sites := [site for site, worker in self._workers.items() if worker is lost]):
+            return
+        ray.kill(lost)
+        loads = Counter(worker for worker in self._workers.values() if worker is not lost)
+        where = "the other workers" if loads else "a new one, as soon as Ray has a free CPU"
+        logger.warning("A Ray worker was lost. Moving %s to %s.", ", ".join(sites), where)
+        loads = loads or Counter([self._hire()])
+        for site in sites:
+            self._workers[site] = worker = min(loads, key=loads.__getitem__)
+            loads[worker] += 1
 
 
 def free_cpus() -> int:
     if free := int(ray.available_resources().get("CPU", 0)):
         return free
     raise FedcxrError("The Ray cluster has no free CPU. Wait for its other jobs, or add a node.")
-
-
-def _outcome(request: Message, future: Any) -> Outcome:
-    try:
-        outcome: Outcome = ray.get(future)
-    except ray.exceptions.RayError as error:
-        cause = f"Its worker was lost; --resume continues the run. Ray says: {error}"
-        return Message(Error(0), reply_to=request), cause
-    return outcome
 
 
 def _gpu_share(workers: int) -> float:

@@ -17,15 +17,18 @@ Outcome = tuple[Message, str | None]
 
 
 class Worker:
-    def __init__(self, config: Config, sites: list[str], run: Path, threads: int) -> None:
+    def __init__(self, config: Config, run: Path, threads: int) -> None:
         # Imported here, so that the server's process can name this class without loading them.
         from fedcxr_site.app import client_app
         from fedcxr_site.site import Site
+        from fedcxr_site.workplace import Workplace
 
         if config.model.encoder != COMPACT:
             import timm  # noqa: F401  While the server is still loading the weights.
 
         self._causes: dict[str, str] = {}
+        workplace = Workplace()
+        # A site costs nothing until it joins, and any may come here from a worker that is lost.
         self._apps = {
             name: client_app(
                 Site(
@@ -35,9 +38,10 @@ class Worker:
                     results=run,
                     threads=threads,
                     report=partial(self._causes.__setitem__, name),
+                    workplace=workplace,
                 )
             )
-            for name in sites
+            for name in config.sites
         }
 
     def answer(self, site: str, message: Message) -> Outcome:

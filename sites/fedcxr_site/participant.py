@@ -36,10 +36,10 @@ from fedcxr_site.gate import PolicyError
 from fedcxr_site.groups import group_names
 from fedcxr_site.headcount import Headcount
 from fedcxr_site.local_round import LocalRound
-from fedcxr_site.runner import Runner
 from fedcxr_site.scoring import answers_for, score_labels, score_masks
 from fedcxr_site.state import Pending, SiteState
 from fedcxr_site.summaries import gaussian_summary, in_large_classes, nuisance_spread
+from fedcxr_site.workplace import Workplace
 
 _STATE_FILE = "state.safetensors"
 _SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -50,10 +50,19 @@ class StateError(FedcxrError):
 
 
 class Participant:
-    def __init__(self, join: Join, data: SiteData, policy: Policy, folder: Path) -> None:
+    def __init__(
+        self,
+        join: Join,
+        data: SiteData,
+        policy: Policy,
+        folder: Path,
+        workplace: Workplace | None = None,
+    ) -> None:
+        self._workplace = workplace or Workplace()
+        join, self._runner = self._workplace.admit(join)
         self.run = join.run
         self._join, self._recipe = join, join.recipe
-        self._policy, self._folder = policy, folder
+        self._policy, self._state_file = policy, folder / _STATE_FILE
         self._labelled = join.labels == "train"
         # Labels and masks that only evaluate are out of reach of everything but the final scores.
         self._truth = self._data = data
@@ -67,8 +76,7 @@ class Participant:
                 f"There are {patients} training patients, and `policy.min_patients` is "
                 f"{policy.min_patients}. Add patients."
             )
-        self._state = self._recall()
-        self._runner = Runner(self._recipe.model, len(self._recipe.task.classes))
+        self._workplace.keep(self._state_file, self._recall())
         self._features = Features(self._runner, data, join.weights)
         self._nuisances: dict[bytes, Spread] = {}
         groups = np.full(len(data.labels), "")
@@ -237,7 +245,7 @@ class Participant:
         if state.accepted_round != request.accepted_round:
             raise StateError(
                 f"The server last used this site's round {request.accepted_round}, but "
-                f"{self._folder / _STATE_FILE} is at round {state.accepted_round}. "
+                f"{self._state_file} is at round {state.accepted_round}. "
                 "Restore that file, or start a new run."
             )
         reference = request.briefing.reference
@@ -261,8 +269,13 @@ class Participant:
     def _received(self, request: Step[Any]) -> Tensors:
         return self._join.weights | request.weights | moved_by(self._join.weights, request.moves)
 
+    @property
+    def _state(self) -> SiteState:
+        workplace, path = self._workplace, self._state_file
+        return workplace.state(path) or workplace.keep(path, self._recall())
+
     def _recall(self) -> SiteState:
-        path = self._folder / _STATE_FILE
+        path = self._state_file
         if not path.exists() or (state := SiteState.load(path)).run != self.run:
             return SiteState(run=self.run, fingerprint=self._data.fingerprint)
         if state.fingerprint != self._data.fingerprint:
@@ -273,5 +286,5 @@ class Participant:
         return state
 
     def _save(self, state: SiteState) -> None:
-        state.save(self._folder / _STATE_FILE)
-        self._state = state
+        state.save(self._state_file)
+        self._workplace.keep(self._state_file, state)

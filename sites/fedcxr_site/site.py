@@ -19,6 +19,7 @@ from fedcxr_site.data.loading import load_site_data
 from fedcxr_site.gate import Gate, PolicyError
 from fedcxr_site.participant import Participant, StateError
 from fedcxr_site.releases import Releases, training_cohorts
+from fedcxr_site.workplace import Workplace
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class Site:
     Its profile goes to the run folder `results`. Why a request failed is told to `report` alone.
     `labels` is the most that a run may do with them. A site that serves `many_runs` gives each a
     folder in `results`, for its state, model and profile, and remembers what they all released.
+    Simulated sites in one process share a `workplace`.
     """
 
     def __init__(
@@ -49,7 +51,9 @@ class Site:
         report: Callable[[str], None],
         labels: LabelUse = "train",
         many_runs: bool = False,
+        workplace: Workplace | None = None,
     ) -> None:
+        self._workplace = workplace
         self._source, self._policy, self._gate = source, policy, Gate(policy, folder)
         self._labels, self._many_runs = labels, many_runs
         self._folder, self._results = folder, results
@@ -96,7 +100,7 @@ class Site:
         self._gate = self._gate_for(request, data)
         folder = self._results / request.run if self._many_runs else self._folder
         data = self._without_forbidden_columns(request, data)
-        self._participant = Participant(request, data, self._gate.policy, folder)
+        self._participant = Participant(request, data, self._gate.policy, folder, self._workplace)
         return self._participant.joined()
 
     def _check_terms(self, request: Join) -> None:

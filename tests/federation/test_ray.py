@@ -13,6 +13,7 @@ import psutil
 import pytest
 import yaml
 
+from benchmarks.ray_nodes import simulate_losing_a_node
 from fedcxr.experiments.ray_cluster import ray_cluster
 from tests.runs import digest, profiles
 
@@ -88,3 +89,12 @@ def test_an_existing_cluster_is_joined_and_left_running(start, simulate, tmp_pat
         assert run.wait() == 0
         assert ray.get(ray.remote(lambda: 7).remote()) == 7
     assert digest(tmp_path / "ray") == digest(simulate(LONG))
+
+
+def test_losing_a_node_changes_nothing(config, simulate, tmp_path, caplog):
+    config |= {"rounds": 8, "aggregation": {"method": "scaffold"}}
+    simulate_losing_a_node(config, tmp_path / "ray", after_round=1)
+    assert "Moving" in caplog.text and "to the other workers" in caplog.text
+    alone = simulate()
+    assert digest(tmp_path / "ray") == digest(alone)
+    assert profiles(tmp_path / "ray") == profiles(alone)
