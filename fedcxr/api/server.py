@@ -41,7 +41,8 @@ def start_server(
     where = endpoint(validate(ServerSettings, values, server.path, "--listen").listen)
     if config is None:
         overrides = [*_without_later_sites(server.config_file, Path(out)), *overrides]
-    settings = load_config(config or server.config_file, [*overrides, *["rounds=1"] * trial])
+    overrides = [*overrides, *["rounds=1"] * trial]
+    settings = load_config(config or server.config_file, overrides, run=Path(out))
     with open_run(Path(out).resolve(), settings, resume=None) as folder:
         summary = folder.summary()
         if summary is None or summary.get("unfinished_sites"):

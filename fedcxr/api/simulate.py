@@ -51,7 +51,7 @@ def simulate(
         from fedcxr.experiments.demo import demo_config
 
         config = demo_config(demo)
-    settings = split_pooled(load_config(config, overrides))
+    settings = split_pooled(load_config(config, overrides, run=path if resume else None))
 
     from fedcxr.api.progress import progress_bar
     from fedcxr.deployment.exporter import exporting

@@ -71,8 +71,13 @@ def validate(
         raise ConfigError(f"{origin}: {explain(error, kind)}") from None
 
 
-def load_config(source: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> Config:
-    """`overrides` are `dotted.key=value` strings, or a mapping from dotted keys to values."""
+def load_config(
+    source: str | Path | Mapping[str, Any], overrides: Overrides = (), *, run: Path | None = None
+) -> Config:
+    """`overrides` are `dotted.key=value` strings, or a mapping from dotted keys to values.
+
+    `run` is the folder of a run that this config may be continuing.
+    """
     origin: object
     if isinstance(source, Mapping):
         values, folder, origin = copy.deepcopy(dict(source)), Path.cwd(), "config"
@@ -84,6 +89,9 @@ def load_config(source: str | Path | Mapping[str, Any], overrides: Overrides = (
         section, name = _section(values, key)
         section[name] = value
 
+    if run and (run / "rounds.jsonl").exists():
+        values = _with_defaults_of_its_day(values, read_yaml(run / "config.yaml"))
+
     # One default can call for another: an untrained encoder's rate sets FedAdam's step.
     while True:
         config = validate(Config, values, folder, origin)
@@ -94,6 +102,13 @@ def load_config(source: str | Path | Mapping[str, Any], overrides: Overrides = (
                 break
         else:
             return config
+
+
+def _with_defaults_of_its_day(values: dict[str, Any], began: dict[str, Any]) -> dict[str, Any]:
+    """A run from before the finder keeps the methods that an unlabelled site then switched on."""
+    if "finder" in began.get("model", {}):
+        return values
+    return {key: began.get(key) for key in ("opacities", "self_training")} | values
 
 
 def dump_config(config: Config) -> str:

@@ -173,7 +173,11 @@ class Participant:
         if answers.count()["patients"] >= policy.min_patients:
             alone = self._answers_alone(bundle)
             evidence = gather_evidence(answers, alone, self._truth, self._recipe, fitted, policy)
-            reply = reply.replace(test=score_labels(answers, policy), evidence=evidence)
+            test, auroc = score_labels(answers, policy), evidence.overall.auroc
+            if test and len(self._recipe.task.classes) > 2:
+                # A mean over more classes than the evidence has would give away a withheld one.
+                test = test.replace(auroc=auroc.value if auroc else None)
+            reply = reply.replace(test=test, evidence=evidence)
         return reply, bundle, fitted
 
     def _summary(self, request: Describe, weights: Tensors) -> FeatureSummary | None:

@@ -74,3 +74,15 @@ def test_counts_are_the_same_whatever_the_size_of_what_is_withheld(
         simulate(settings | {"sites.west.data": table, "training.local_steps": 1})
         seen.append(counts_before_finishing(wiretap))
     assert seen[0] == seen[1] and len(seen[0]) > 15
+
+
+def test_the_plain_auroc_leaves_out_the_classes_that_are_withheld(simulate, tables, tmp_path):
+    films = read_table(tables["north"])
+    films["split"] = np.where(films.index < 30, "test", "train")
+    films["label"] = np.where(films.index % 2, "clear", "opacity")
+    films.loc[[0, *range(30, 45)], "label"] = "third"
+    sites = {"north": {"data": save_table(films, tmp_path / "north.csv")}}
+    settings = {"sites": sites, "task.classes": ["clear", "opacity", "third"], "rounds": 0}
+    north = simulate(settings | {"split.validation": 0}).summary["sites"]["north"]
+    assert len(north["performance"]["classes"]) == 1
+    assert north["test"]["auroc"] == north["performance"]["auroc"]["value"]

@@ -9,7 +9,7 @@ import pytest
 
 import fedcxr
 from fedcxr.cli import main
-from fedcxr.config.loading import load_config
+from fedcxr.config.loading import load_config, read_yaml
 from fedcxr_server.deployment.kit import ServerKit
 from fedcxr_site.deployment.kit import SiteKit
 from tests.runs import digest, rounds
@@ -70,3 +70,11 @@ def test_kits_open_and_are_provisioned_again_with_their_keys(stored):
     assert site.settings.policy.min_patients == 10 and site.trusted_certificates()
     fedcxr.provision(stored / "c.yaml", out=stored / "kits")
     assert (key.read_bytes(), server.public_keys()) == (secret, known)
+
+
+def test_the_config_as_written_resumes_a_run_that_took_the_defaults_of_its_day(stored):
+    written = read_yaml(stored / "c.yaml")
+    began = load_config(stored / "interrupted/config.yaml")
+    assert began.opacities and "opacities" not in written
+    run = fedcxr.simulate(stored / "c.yaml", out=stored / "interrupted", resume=True)
+    assert len(rounds(run)) == 4 and load_config(run.path / "config.yaml") == began
