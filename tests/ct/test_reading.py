@@ -32,6 +32,8 @@ from tests.ct.scans import (
 from tests.data.films import dicom, save, save_dicom, write_table
 
 SCAN = units()
+# Stored values whose rescale was lost, with a scanner's padding round them.
+UNSCALED = np.pad(SCAN + 1024, ((0, 0), (2, 2), (2, 2)), constant_values=-2000)
 ORIENTATIONS = list(product(permutations(range(3)), product((1, -1), repeat=3)))
 
 
@@ -77,6 +79,7 @@ def test_the_scan_is_told_from_all_else_in_its_folder(tmp_path):
         *slices(other, series="1.6", ImageType=["DERIVED", "SECONDARY", "MIP"]),
         *slices(other, STEPS * [[0], [1], [1]], series="1.7"),  # bolus tracking
         *slices(other[:3], series="1.8"),
+        *slices(other[:1], series="1.10", ImageType="DERIVED", ImagePositionPatient=None),  # curved
         *slices(other, series="1.9", BodyPartExamined="ABDOMEN"),
         dicom(SOPClassUID=uid.XRayRadiationDoseSRStorage, Modality="SR"),
         dicom(np.eye(9, dtype="u1"), SOPClassUID=uid.SecondaryCaptureImageStorage, Modality="CT"),
@@ -84,6 +87,40 @@ def test_the_scan_is_told_from_all_else_in_its_folder(tmp_path):
     save_series(tmp_path, [*slices(SCAN), *others, slices(SCAN)[3]])
     (tmp_path / "README.txt").write_text("exported on Monday")
     assert_is_the_scan(read(tmp_path))
+
+
+def test_by_products_in_folders_of_their_own_are_no_scans(tmp_path):
+    other = units(1)
+    for name, series in {
+        "1": slices(other[:1], SeriesDescription="PreMonitoring"),
+        "2": slices(other, STEPS * [[0], [1], [1]], SeriesDescription="Smart Prep Series"),
+        "3": slices(SCAN, SeriesDescription="Lung"),
+        "4": slices(*turned(other, (1, 0, 2)), ImageType="DERIVED", SeriesDescription="Lung cor"),
+        "5": slices(other, SeriesDescription="Lung MIP 10/5", SeriesNumber=5),
+        "6": slices(other[:1], ImageType=["DERIVED", "SECONDARY", "OTHER", "CT_SOM5 PROT"]),
+    }.items():
+        save_series(tmp_path / name, series)
+    for settings in ({}, {"series": "lung"}):
+        found = read_all(tmp_path, **settings)
+        assert found.names == ["3"] and not any(left.reason.is_fault for left in found.left_out)
+    assert_is_the_scan(read(tmp_path, series=5), other)
+
+
+def test_a_named_folder_gives_its_whole_scan_and_not_what_lies_beside_it(tmp_path):
+    last = [save_dicom(tmp_path / f"a/EE{n}", part) for n, part in enumerate(slices(SCAN))][-1]
+    last.rename(last.with_name("EEFF"))
+    save_series(tmp_path / "b/series", slices(SCAN))
+    nifti(units(1)).to_filename(tmp_path / "b/cropped.nii")
+    for folder, index in product("bc", range(3)):
+        save(tmp_path / f"{folder}/preview{index}.png", np.eye(32, dtype=np.uint8))
+    nifti(SCAN).to_filename(tmp_path / "c/scan.nii")
+    for folder in "abc":
+        assert_is_the_scan(read(write_table(tmp_path / "t.csv", [{"image": folder}])))
+
+
+def test_a_slice_whose_link_is_broken_is_missed(tmp_path):
+    (save_series(tmp_path, slices(SCAN)) / "IM8").symlink_to("elsewhere")
+    assert problem(tmp_path).reason is Reason.MISSING
 
 
 def test_two_reconstructions_need_a_choice(tmp_path):
@@ -114,6 +151,17 @@ def test_uids_that_differ_in_every_file_are_ignored(tmp_path):
         (slices(SCAN, np.array([[0, 4, -4], [0, 1, 1], [2, 0, 0]])), Reason.GEOMETRY, "30°"),
         (slices(SCAN) + slices(SCAN, PatientID="p2"), Reason.SEVERAL_SERIES, "several patients"),
         (slices(SCAN, RescaleIntercept=None), Reason.NOT_HOUNSFIELD, "air"),
+        (
+            slices(UNSCALED - 1024, RescaleIntercept=0, PixelRepresentation=1),
+            Reason.NOT_HOUNSFIELD,
+            "air",
+        ),
+        (slices(SCAN, ImageType="DERIVED", ImagePositionPatient=None), Reason.GEOMETRY, "position"),
+        (
+            slices(SCAN, PixelSpacing=[2, 2])[:4] + slices(SCAN, PixelSpacing=[1, 1])[4:],
+            Reason.GEOMETRY,
+            "size of their pixels",
+        ),
         (slices(SCAN, BodyPartExamined="HEAD"), Reason.NOT_CHEST, "HEAD"),
         (slices(SCAN, Modality="MR"), Reason.NOT_CT, "MR"),
     ],
@@ -137,7 +185,8 @@ def test_nifti_as_other_tools_save_it(tmp_path, monkeypatch):
     monkeypatch.setattr(nifti_reader, "_PART_BYTES", 3000)
     scaled = nifti(SCAN.astype(np.float32))
     scaled.set_data_dtype(np.uint16)
-    images = [scaled, nifti(SCAN.astype(float)), nifti(SCAN[..., None])]
+    swapped = nibabel.Nifti1Image(SCAN, scaled.affine, nibabel.Nifti1Header(endianness=">"))
+    images = [scaled, swapped, nifti(SCAN.astype(float)), nifti(SCAN[..., None])]
     for image in [*images, nifti(windowed(SCAN).astype(np.uint8))]:
         image.to_filename(tmp_path / "scan é.nii.gz")
         assert_is_the_scan(read(tmp_path))
@@ -147,7 +196,11 @@ def test_a_doubtful_nifti_is_refused(tmp_path):
     sheared = STEPS + np.array([[0, 3, 0], [0, 0, 0], [0, 0, 0]])
     for image, reason in [
         (nibabel.Nifti1Image(SCAN, None), Reason.GEOMETRY),
+        (nibabel.Nifti1Image(SCAN, np.eye(4)), Reason.GEOMETRY),
         (nifti(SCAN, sheared), Reason.GEOMETRY),
+        (nifti(UNSCALED), Reason.NOT_HOUNSFIELD),
+        (nifti(SCAN - 1024), Reason.NOT_HOUNSFIELD),
+        (nifti(np.where(SCAN < -1000, np.nan, SCAN)), Reason.NOT_HOUNSFIELD),
         (nifti(np.stack([SCAN, SCAN], -1)), Reason.SEVERAL_SERIES),
         (nifti((SCAN > 0).astype(np.uint8)), Reason.NOT_HOUNSFIELD),
         (nifti(windowed(SCAN) / 255), Reason.NOT_HOUNSFIELD),

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ from fedcxr_site.data.stacks import (
     MAX_TILT,
     MIN_SLICES,
     Stack,
+    composition,
     orient,
+    refuse_other_units,
     refuse_size,
-    refuse_without_air,
     window,
 )
 
@@ -31,6 +33,10 @@ _SAME_PLACE = 0.01  # mm
 _SAME_DIRECTION = 0.01
 # What tells series apart when de-identification has blanked or scrambled their UIDs.
 _SERIES_KEYS = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel", "Rows", "Columns")
+_SCOUTS = {"LOCALIZER", "SCOUT", "TOPOGRAM"}
+_REPORTS = {"SCREEN", "PROT"}  # GE's saved screens, and Siemens' patient protocol
+_PROJECTIONS = {"MIP", "MINIP", "VRT"}
+_TRACKING = re.compile(r"monitor|bolus|smart ?prep|sure ?start|tracker|locator", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Slice:
     shape: tuple[int, int]
     position: NDArray[np.float64]  # of the first pixel, in mm
     axes: NDArray[np.float64]  # rows: the normal, down the image, across it
+    pixel: tuple[float, ...]  # its height and width, in mm, if they are given
     slope: float
     intercept: float
 
@@ -52,9 +59,22 @@ class Slice:
 class Series:
     number: str
     description: str
-    is_derived: bool
+    image_type: set[str]
     header: Header
     slices: list[Slice]
+
+    @property
+    def is_derived(self) -> bool:
+        return "DERIVED" in self.image_type
+
+    @property
+    def is_by_product(self) -> bool:
+        """Made beside the scan. An export with a folder for each series has these on their own."""
+        return bool(
+            (self.image_type | _words(self.description)) & _PROJECTIONS
+            or (self.is_derived and not self.is_axial)
+            or (self.length <= _SAME_PLACE and _TRACKING.search(self.description))
+        )
 
     @property
     def length(self) -> float:
@@ -99,10 +119,12 @@ def read_series(files: Sequence[Path], volume: Volume, wanted: Sequence[str]) ->
             )
     refuse_size(len(slices), *slices[0].shape)
     _refuse_gaps(slices)
-    voxels, lowest = np.empty((len(slices), *slices[0].shape), np.uint8), np.inf
+    _refuse_zoom(slices)
+    voxels, shares = np.empty((len(slices), *slices[0].shape), np.uint8), []
     for index, level in enumerate(map(units, slices)):
-        voxels[index], lowest = window(level, volume), min(lowest, float(level.min()))
-    refuse_without_air(lowest)
+        voxels[index] = window(level, volume)
+        shares.append(composition(level))
+    refuse_other_units(shares)
     return Stack(orient(voxels, slices[0].axes.T), is_contiguous=True, header=series.header)
 
 
@@ -113,21 +135,25 @@ def _damaged(file: Path) -> Unusable:
 def _gather(files: Sequence[Path]) -> list[Series]:
     """Every CT series, without scouts, dose reports and the like."""
     found: list[tuple[str, tuple[str, ...], Series]] = []
+    unplaced: list[Unusable] = []
     for file in files:
         try:
             dataset = open_dicom(file)
             header = header_of(dataset)
             if not (skipped := _why_no_slice(dataset)):
                 key = tuple(text(dataset, keyword) for keyword in _SERIES_KEYS)
-                is_derived = "DERIVED" in _image_type(dataset)
-                one = Series(key[0], key[1], is_derived, header, _slices(file, dataset))
+                one = Series(key[0], key[1], _image_type(dataset), header, _slices(file, dataset))
                 found.append((text(dataset, "SeriesInstanceUID"), key, one))
-        except (Unusable, MemoryError):
+        except Unusable as error:
+            if "DERIVED" not in _image_type(dataset):
+                raise
+            unplaced.append(error)  # A curved reformat or a rendering, unless it is all there is.
+        except MemoryError:
             raise
         except Exception:  # pydicom raises every kind of error on a damaged file.
             raise _damaged(file) from None
     if not found:
-        raise Skipped(Reason.NOT_CT, skipped, header)
+        raise unplaced[0] if unplaced else Skipped(Reason.NOT_CT, skipped, header)
 
     single = [uid for uid, _, one in found if len(one.slices) == 1]
     is_scrambled = len(set(single)) == len(single) >= MIN_SLICES
@@ -147,7 +173,11 @@ def _parallel(first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:
 
 
 def _image_type(dataset: Dataset) -> set[str]:
-    return set(re.findall("[A-Z]+", str(dataset.get("ImageType") or "").upper()))
+    return _words(str(dataset.get("ImageType") or ""))
+
+
+def _words(phrase: str) -> set[str]:
+    return set(re.findall("[A-Z]+", phrase.upper()))
 
 
 def _why_no_slice(dataset: Dataset) -> str:
@@ -158,10 +188,10 @@ def _why_no_slice(dataset: Dataset) -> str:
         return f"modality {modality!r}"
     if "PixelData" not in dataset:
         raise ValueError("the file ends early")
-    if _image_type(dataset) & {"LOCALIZER", "SCOUT", "TOPOGRAM"}:
+    if _image_type(dataset) & _SCOUTS:
         return "a scout view"
     is_capture = kind and "Secondary" in kind.name and "ImagePositionPatient" not in dataset
-    if is_capture or dataset.get("SamplesPerPixel", 1) > 1 or "SCREEN" in _image_type(dataset):
+    if is_capture or dataset.get("SamplesPerPixel", 1) > 1 or _image_type(dataset) & _REPORTS:
         return "a picture of a screen or a report"
     return ""
 
@@ -198,6 +228,7 @@ def _slices(file: Path, dataset: Dataset) -> list[Slice]:
                 (dataset.Rows, dataset.Columns),
                 np.array(position, float),
                 axes,
+                tuple(about(frame, "PixelMeasuresSequence").get("PixelSpacing") or ()),
                 float(scale.get("RescaleSlope") or 1),
                 float(scale.get("RescaleIntercept") or 0),
             )
@@ -212,6 +243,12 @@ def _choose(found: list[Series], wanted: Sequence[str]) -> Series:
         if len({one.header[key] for one in stacks} - {""}) > 1:
             detail = "it holds several patients or studies; give each scan a folder of its own"
             raise Unusable(Reason.SEVERAL_SERIES, detail)
+    first = stacks[0]
+    numbers = [word for word in wanted if word.isdecimal()]
+    stacks = [one for one in stacks if not one.is_by_product or any(map(one.is_called, numbers))]
+    if not stacks:
+        detail = f"{first} is a reformat, a projection or bolus tracking"
+        raise Skipped(Reason.OTHER_SERIES, detail, first.header)
     if wanted:
         called = ([one for one in stacks if one.is_called(word)] for word in wanted)
         if not (named := next(filter(None, called), None)):
@@ -230,6 +267,16 @@ def _choose(found: list[Series], wanted: Sequence[str]) -> Series:
             "word of the description, or give each series a folder of its own",
         )
     return stacks[0]
+
+
+def _refuse_zoom(slices: Sequence[Slice]) -> None:
+    for first, second in pairwise(part for part in slices if part.pixel):
+        if not np.allclose(first.pixel, second.pixel, rtol=0.01):
+            raise Unusable(
+                Reason.GEOMETRY,
+                f"{first.path.name} and {second.path.name} differ in the size of their pixels; "
+                "export one reconstruction",
+            )
 
 
 def _refuse_gaps(slices: Sequence[Slice]) -> None:

@@ -12,6 +12,9 @@ from fedcxr_site.data.listing import Entry, Listing, table_at
 from fedcxr_site.data.problems import place
 from fedcxr_site.data.tables import read_table
 
+# When more of a centre's rows would move to another, the ids are likely each centre's own.
+_FEW_MOVED, _MOST_MOVED = 3, 0.1
+
 
 @dataclass(frozen=True)
 class Person:
@@ -61,10 +64,23 @@ def _centres(listing: Listing, column: str) -> list[str]:
 
 def _by_centre(listing: Listing, column: str, people: Sequence[Person]) -> list[str]:
     """Someone seen at several centres belongs to the one with most of their films."""
-    homes = dict(zip(map(id, listing.entries), _centres(listing, column), strict=True))
+    stated = _centres(listing, column)
+    homes = dict(zip(map(id, listing.entries), stated, strict=True))
+    moved: Counter[str] = Counter()
     for person in people:
         visits = Counter(homes[id(entry)] for entry in person.entries)
-        homes |= dict.fromkeys(map(id, person.entries), max(sorted(visits), key=visits.__getitem__))
+        home = max(sorted(visits), key=visits.__getitem__)
+        homes |= dict.fromkeys(map(id, person.entries), home)
+        del visits[home]
+        moved += visits
+    for centre, rows in Counter(stated).items():
+        if moved[centre] > max(_FEW_MOVED, _MOST_MOVED * rows):
+            raise DataError(
+                f"In {listing.location}, {moved[centre]:,} of the {rows:,} rows of {column} "
+                f"{centre!r} share a patient id or an image with another {column}. If each numbers "
+                f"its own patients, put the {column} in front of each id in `patient_id`. If they "
+                f"are the same patients, give each of them one {column}."
+            )
     return list(homes.values())
 
 

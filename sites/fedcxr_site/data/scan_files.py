@@ -1,6 +1,7 @@
 """Which files make up each CT scan, judged by their names alone."""
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -30,15 +31,21 @@ def find_scans(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def scan_files(scan: Path) -> list[Path]:
-    """The slices in a folder, or if it has none of its own, as a study's has not, all below it."""
+    """The files in a folder of slices. In any other, such as a study's, all that lie below it."""
     if not scan.is_dir():
         return [scan]
-    own = [path for path in scan.iterdir() if _may_be_slice(path) and path.is_file()]
-    if len(own) < MIN_SLICES:
-        own = [path for _, path in islice(walk(scan), MAX_FILES + 1)]
-    if len(own) > MAX_FILES:
+    with os.scandir(scan) as entries:
+        shown = (entry for entry in entries if not (entry.name.startswith(".") or entry.is_dir()))
+        files = [Path(entry) for entry in islice(shown, MAX_FILES + 1)]
+    if sum(map(has_dicom_name, files)) < MIN_SLICES:
+        below = [path for _, path in islice(walk(scan), MAX_FILES + 1)]
+        # Pictures beside a scan in a better format are its previews.
+        has_better = any(has_dicom_name(path) or is_nifti(path.name) for path in below)
+        if has_better or sum(map(_may_be_slice, files)) < MIN_SLICES:
+            files = below
+    if len(files) > MAX_FILES:
         raise Unusable(Reason.TOO_LARGE, f"it has over {MAX_FILES:,} files; name one scan's folder")
-    return sorted(own)
+    return sorted(files)
 
 
 def scan_stamp(scan: Path) -> str:
@@ -58,5 +65,4 @@ def has_dicom_name(path: Path) -> bool:
 
 
 def _may_be_slice(path: Path) -> bool:
-    is_picture = path.suffix.lower() in PICTURE_SUFFIXES
-    return (is_picture or has_dicom_name(path)) and not path.name.startswith(".")
+    return path.suffix.lower() in PICTURE_SUFFIXES or has_dicom_name(path)

@@ -1,5 +1,6 @@
 """What every reader of CT scans shares: limits, the window, and the one orientation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +14,9 @@ from fedcxr_site.data.problems import Reason, Unusable
 MIN_SLICES = 3
 MAX_VOXELS = 1024**3
 MAX_TILT = 30  # degrees
-# Air is -1000 HU, and every chest holds some.
-_AIR_BELOW = -500
+# In HU. They avoid the values that pad the field of view, such as -2000, which prove nothing.
+_RANGES = ((-1400, -500), (-300, np.inf), (-1950, -1550))
+_MIN_AIR = 0.01
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,21 @@ def refuse_size(slices: int, rows: int, columns: int) -> None:
         )
 
 
-def refuse_without_air(lowest: float) -> None:
-    if lowest > _AIR_BELOW:
-        raise Unusable(
-            Reason.NOT_HOUNSFIELD,
-            f"its lowest value is {lowest:g}, and air is -1000; export the scan itself, unscaled",
-        )
+def composition(units: NDArray[Any]) -> NDArray[np.float64]:
+    """A slice's shares of air, of tissue, and of what lung becomes if it is rescaled twice."""
+    sample = units[::2, ::2]
+    return np.array([((sample >= low) & (sample <= high)).mean() for low, high in _RANGES])
+
+
+def refuse_other_units(compositions: Sequence[NDArray[np.float64]]) -> None:
+    air, tissue, sunken = np.mean(compositions, 0)
+    if air < _MIN_AIR:
+        cause = "next to nothing in it is near -1000, as air is"
+    elif sunken > tissue:
+        cause = "its air is near -2000, as if it was rescaled twice"
+    else:
+        return
+    raise Unusable(Reason.NOT_HOUNSFIELD, f"{cause}; export the scan itself, in Hounsfield units")
 
 
 def window(units: NDArray[Any], volume: Volume) -> NDArray[np.uint8]:

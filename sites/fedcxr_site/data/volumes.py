@@ -14,7 +14,7 @@ from fedcxr_site.data.duplicates import THUMBNAIL_SIZE, signature
 from fedcxr_site.data.problems import Reason, Unusable
 from fedcxr_site.data.scan_files import has_dicom_name, scan_files
 from fedcxr_site.data.slice_pictures import read_slice_pictures
-from fedcxr_site.data.stacks import Stack
+from fedcxr_site.data.stacks import MIN_SLICES, Stack
 from fedcxr_site.data.walking import is_nifti
 
 
@@ -36,13 +36,15 @@ def decode_scan(path: Path, size: int, volume: Volume, series: Sequence[str] = (
 
 def _read(path: Path, volume: Volume, series: Sequence[str]) -> Stack:
     files = scan_files(path)
-    if images := [file for file in files if is_nifti(file.name)]:
+    dicom = set(filter(is_dicom, files))
+    # Beside a series, a NIfTI is a copy or a mask.
+    if len(dicom) < MIN_SLICES and (images := [file for file in files if is_nifti(file.name)]):
         if len(images) > 1:
             raise Unusable(Reason.SEVERAL_SERIES, "it holds several NIfTI files; name one of them")
         from fedcxr_site.data.nifti import read_nifti
 
         return read_nifti(images[0], volume)
-    if dicom := set(filter(is_dicom, files)):
+    if dicom:
         from fedcxr_site.data.dicom_series import read_series
 
         # A file that only its name shows to be DICOM is a damaged slice, and must be missed.
