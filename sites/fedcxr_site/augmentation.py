@@ -29,15 +29,22 @@ def change_pose(
         ]
     )
     affine = torch.tensor(matrices.transpose(2, 0, 1), dtype=images.dtype, device=images.device)
-    grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
+    grid = _sampling_grid(affine, images.shape[2], images.shape[3])
     return functional.grid_sample(images, grid, padding_mode=padding, align_corners=False)
+
+
+def _sampling_grid(affine: Tensor, height: int, width: int) -> Tensor:
+    """What `affine_grid` gives, by one addition a pixel rather than a product of thin matrices."""
+    y, x = ((torch.arange(n, device=affine.device) * 2 + 1) / n - 1 for n in (height, width))
+    across, down, shift = affine[..., None, None].unbind(2)
+    return (across * x + (down * y[:, None] + shift)).permute(0, 2, 3, 1)
 
 
 def change_exposure(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:
     gamma = (uniform(random, -0.6, 0.6, images) * strength).exp()
     gain = 1 + uniform(random, -0.2, 0.15, images) * strength
     fog = uniform(random, -0.08, 0.08, images) * strength
-    return images.clamp(1e-4, 1) ** gamma * gain + fog
+    return (images.clamp(1e-4, 1).log() * gamma).exp() * gain + fog  # `**` is far slower.
 
 
 def augment(images: Tensor, strength: float, random: np.random.Generator) -> Tensor:

@@ -16,6 +16,10 @@ from fedcxr_site.data.problems import Reason, Unusable
 MAX_PIXELS = 80_000_000
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_SMOOTH = Image.Resampling.BILINEAR  # Pillow widens the filter by the scale, which antialiases.
+_LARGE_PIXELS = 500_000
+# Chunks that can hold an orientation, or add a channel.
+_PNG_EXTRAS = (b"eXIf", b"tRNS", b"Raw profile type", b"XML:com.adobe.xmp")
 
 Grey = NDArray[np.float32]
 Header = Mapping[str, str]
@@ -44,12 +48,15 @@ class Skipped(Unusable):
 def decode_film(path: Path, size: int) -> Decoded:
     """Bone bright, stretched to (size, size), and scaled so that its own range is 0 to 255."""
     grey, header = _read_grey(path)
-    resized = resize(grey, size)
+    picture = Image.fromarray(grey)
+    resized = np.asarray(picture.resize((size, size), _SMOOTH))
     low, high = resized.min(), resized.max()
     if grey.min() == grey.max() or low == high:
         raise Unusable(Reason.BLANK, "every pixel has the same value")
     pixels = np.rint((resized - low) * (255 / (high - low))).astype(np.uint8)
-    return Decoded(pixels, _digest(grey), signature(resize(grey, THUMBNAIL_SIZE)), header)
+    # Signatures need only be close, so a large film is first shrunk by whole blocks.
+    thumbnail = picture.resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE), _SMOOTH, reducing_gap=2)
+    return Decoded(pixels, _digest(grey), signature(np.asarray(thumbnail)), header)
 
 
 def decode_mask(path: Path, size: int) -> Decoded:
@@ -107,6 +114,8 @@ def read_picture(path: Path) -> Grey:
         # A camera's JPEG (MPO) carries its preview as a second frame.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise Unusable(Reason.MULTI_FRAME, "export one film a file")
+        if (plain := _read_plain_png(path, image)) is not None:
+            return plain
         white_is_zero = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
         ImageOps.exif_transpose(image, in_place=True)
         if not image.mode.startswith(("I", "F")):
@@ -116,9 +125,24 @@ def read_picture(path: Path) -> Grey:
         return grey.max() - grey if white_is_zero else grey
 
 
+def _read_plain_png(path: Path, image: Image.Image) -> Grey | None:
+    """The same pixels as Pillow's, a third sooner, if `image` is a large grey PNG and no more."""
+    is_grey_png = image.format == "PNG" and image.mode in ("L", "I;16")
+    if not is_grey_png or image.width * image.height < _LARGE_PIXELS:
+        return None
+    import imagecodecs
+
+    content = path.read_bytes()
+    if any(mark in content for mark in _PNG_EXTRAS):
+        return None
+    try:
+        return imagecodecs.png_decode(content).astype(np.float32)
+    except imagecodecs.PngError:
+        return None  # Pillow forgives some faults, and names the others.
+
+
 def resize(grey: Grey, size: int) -> Grey:
-    # Pillow widens the filter by the scale, which antialiases.
-    return np.asarray(Image.fromarray(grey).resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(grey).resize((size, size), _SMOOTH))
 
 
 def _digest(grey: Grey) -> bytes:

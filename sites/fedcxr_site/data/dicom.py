@@ -25,6 +25,7 @@ from fedcxr_site.data.problems import Reason, Unusable
 # Digitised and converted films come as OT or SC, or with no modality.
 _RADIOGRAPHS = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_STRIP_ROWS = 64
 
 
 def open_dicom(path: Path) -> Dataset:
@@ -131,4 +132,13 @@ def _displayed(dataset: Dataset) -> Grey:
     # These two say the same thing, so a film that has both is inverted once.
     if photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE":
         grey = grey.max() - grey
-    return grey[np.subtract(stored, low, dtype=np.int64)] if tabulate else grey
+    return _looked_up(grey, stored, low) if tabulate else grey
+
+
+def _looked_up(table: Grey, stored: NDArray[Any], low: int) -> Grey:
+    """In strips, so that the 64-bit indices never leave the processor's cache."""
+    grey = np.empty(stored.shape, np.float32)
+    for top in range(0, len(stored), _STRIP_ROWS):
+        rows = slice(top, top + _STRIP_ROWS)
+        table.take(np.subtract(stored[rows], low, dtype=np.int64), out=grey[rows], mode="clip")
+    return grey
