@@ -2,14 +2,16 @@
 
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedcxr.config.data import DataSource
 from fedcxr.config.loading import validate
+from fedcxr.config.model import COMPACT
 from fedcxr.errors import DataError, FedcxrError
 from fedcxr.files import inert, write_atomically
-from fedcxr.machine import decoding_threads
+from fedcxr.machine import decoding_threads, reuse_freed_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +40,6 @@ def predict(
         _refuse_to_overwrite(Path(out))
 
     import numpy as np
-    import pandas as pd
 
     from fedcxr.bundle import Bundle
     from fedcxr_site.profile_choice import choose_profile
@@ -48,19 +49,27 @@ def predict(
         raise FedcxrError("This model draws no masks. Train one with `model.segmentation: true`.")
     profile = choose_profile(Path(run), bundle, site)
 
+    from fedcxr.models.libraries import import_torch
     from fedcxr_site.data.loading import load_films
-    from fedcxr_site.prediction import open_model, probabilities
 
-    size, threads = bundle.architecture.image_size, decoding_threads()
-    found = load_films(
-        Path(films), size=size, threads=threads, source=source, volume=bundle.architecture.volume
-    )
+    reuse_freed_memory()
+    model, threads = bundle.architecture, decoding_threads()
+    with ThreadPoolExecutor(1) as meanwhile:
+        importing = meanwhile.submit(import_torch, with_timm=model.encoder != COMPACT)
+        found = load_films(
+            Path(films), size=model.image_size, threads=threads, source=source, volume=model.volume
+        )
+    importing.result()
     left_out = "".join(f"\n  {problem}" for problem in found.left_out[:10])
     if not found.names:
-        wanted = "CT scan" if bundle.architecture.volume else "frontal chest film"
+        wanted = "CT scan" if model.volume else "frontal chest film"
         raise DataError(f"{films} holds no {wanted} that can be read.{left_out}")
     if found.left_out:
         logger.warning("%d left out (`fedcxr check` lists all):%s", len(found.left_out), left_out)
+
+    import pandas as pd
+
+    from fedcxr_site.prediction import open_model, probabilities
 
     classes = bundle.task.classes
     runner = open_model(bundle, profile)

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedcxr.config.loading import Overrides, load_config
-from fedcxr.config.run import Modality
+from fedcxr.config.model import COMPACT
+from fedcxr.config.run import Config, Modality
 from fedcxr.errors import ConfigError
 from fedcxr.experiments.pooled import split_pooled
+from fedcxr.machine import reuse_freed_memory
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,23 @@ def simulate(
             with progress_bar(settings.rounds, shown=progress) as observe:
                 roster = Roster(settings.sites)
                 monitor = Monitor(folder, roster, observe)
-                with exporting(monitor.collect, metrics_port, metrics_host):
+                with (
+                    exporting(monitor.collect, metrics_port, metrics_host),
+                    _warmed_up(folder.config, ray_address),
+                ):
                     summary = run_simulation(folder, monitor.observe, ray_address, roster)
     return Run(path, summary)
+
+
+def _warmed_up(config: Config, ray_address: str | None) -> AbstractContextManager[None]:
+    """Importing torch takes longer than starting Ray, so both happen at once."""
+    from fedcxr.experiments.ray_cluster import ray_cluster
+    from fedcxr.models.libraries import import_torch
+
+    with_timm = config.model.encoder != COMPACT
+    if not config.simulation.workers:
+        reuse_freed_memory()
+        import_torch(with_timm=with_timm)
+        return nullcontext()
+    preload = f"fedcxr.experiments.preload.{'with' if with_timm else 'without'}_timm"
+    return ray_cluster(ray_address, config.simulation.workers, preload)

@@ -3,13 +3,14 @@
 import fedcxr.offline  # noqa: F401
 
 # isort: split
+import importlib
 import logging
 import os
 import site
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -27,15 +28,18 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 
 
 @contextmanager
-def ray_cluster(address: str | None, workers: int) -> Iterator[None]:
-    """Connect for the duration: to `address`, to the caller's own Ray, or to a private one."""
+def ray_cluster(address: str | None, workers: int, preload: str | None = None) -> Iterator[None]:
+    """Connect for the duration: to `address`, to the caller's own Ray, or to a private one.
+
+    While a private one comes up, its workers and this process import the module `preload`.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
     elif address:
         with _joined(address):
             yield
     else:
-        with _private(workers):
+        with _private(workers, preload):
             yield
 
 
@@ -62,7 +66,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _private(workers: int) -> Iterator[None]:
+def _private(workers: int, preload: str | None) -> Iterator[None]:
     others = set(psutil.Process().children(recursive=True))
     # Ray puts sockets in here, and their paths must be short.
     short = "/tmp" if len(tempfile.gettempdir()) > 20 and os.name == "posix" else None
@@ -70,13 +74,13 @@ def _private(workers: int) -> Iterator[None]:
         prefix="fedcxr", dir=short, ignore_cleanup_errors=True
     ) as home:
         try:
-            _start(Path(home), workers)
+            _start(Path(home), workers, preload)
             yield
         finally:
             _stop(others, home)
 
 
-def _start(home: Path, workers: int) -> None:
+def _start(home: Path, workers: int, preload: str | None) -> None:
     # With this file in HOME, Ray does not ask cloud metadata services where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     environment = {
@@ -89,8 +93,23 @@ def _start(home: Path, workers: int) -> None:
         "RAY_enable_metrics_collection": "0",
         **REUSE_FREED_MEMORY,
     }
+    if preload:
+        environment |= {
+            "RAY_enable_worker_prestart": "1",
+            "RAY_preload_python_modules": preload,
+            "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),  # Ray sets it only later.
+        }
+    callers = dict(os.environ)
     with mock.patch.dict(os.environ, environment):
         import ray
+        from ray._private.node import Node
+
+        def launch(node: Node, start: Callable[[Node], None] = Node.start_ray_processes) -> None:
+            start(node)
+            if preload:
+                # Libraries look for their caches under HOME as they are imported.
+                with mock.patch.dict(os.environ, callers, clear=True):
+                    importlib.import_module(preload)
 
         with (
             # The variable above is read on import, which the caller may have done already.
@@ -99,6 +118,7 @@ def _start(home: Path, workers: int) -> None:
             mock.patch("ray._private.node.Node.start_api_server"),
             mock.patch("ray._private.node.Node.start_monitor"),
             mock.patch("ray._private.node.Node.start_log_monitor"),
+            mock.patch.object(Node, "start_ray_processes", launch),
         ):
             ray.init(
                 address="local",

@@ -11,6 +11,7 @@ from fedcxr.config.model import COMPACT, Architecture
 from fedcxr.errors import ConfigError
 from fedcxr.models.compact import CompactEncoder
 from fedcxr.models.folding import fold_batch_norms
+from fedcxr.models.libraries import import_torch
 
 
 class Encoder(nn.Module):
@@ -47,7 +48,8 @@ class Encoder(nn.Module):
 def _timm_body(
     architecture: Architecture, loading: dict[str, Any]
 ) -> tuple[nn.Module, dict[str, Any]]:
-    import timm  # Seconds to import, and the compact encoder does without it.
+    import_torch(with_timm=True)  # Not sooner: the compact encoder does without it.
+    import timm
 
     name = architecture.encoder
     try:

@@ -1,0 +1,1 @@
+"""Modules that a private Ray's workers import as they start, before they are given a task."""

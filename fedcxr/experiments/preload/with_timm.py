@@ -1,0 +1,5 @@
+"""For any other encoder."""
+
+from fedcxr.models.libraries import import_torch
+
+import_torch(with_timm=True)
