@@ -34,7 +34,7 @@ FEDCXR = Path(sys.executable).with_name("fedcxr")
 FLARE = "nvflare==2.9.0"
 ENCODER = "mobilenetv3_small_100"
 TARGET, HELD_FOR, MOST_ROUNDS = 0.87, 3, 15
-TUNED = {"learning_rate": 1e-3, "frozen_batch_norm": False}
+TUNED = {"learning_rate": 3e-4, "frozen_batch_norm": False}
 TUNING_SEED = 100
 HELD_OUT = {"validation": 0.3, "test": 0.0}
 USUAL_SPLIT = {"validation": 0.1, "test": 0.2}
@@ -47,7 +47,7 @@ NO_EXTRAS = {
     "selection": {"method": "last"},
 }
 SIZES = {
-    "full": {"films": None, "size": 224, "pixels": 2000, "dicoms": 1000, "rounds": 5, "steps": 6},
+    "full": {"films": None, "size": 224, "pixels": 2000, "dicoms": 1000, "rounds": 5, "steps": 12},
     "tiny": {"films": 40, "size": 64, "pixels": 400, "dicoms": 40, "rounds": 2, "steps": 2},
 }
 GPU_BATCH, GPU_STEPS = 64, 100
@@ -172,7 +172,7 @@ class Bench:
         batch: int = 16,
         split: dict[str, float] = USUAL_SPLIT,
     ) -> Figures:
-        work = {"learning_rate": 1e-4, "batch_size": batch, "unfrozen": 0.75}
+        work = {"learning_rate": 5e-5, "batch_size": batch, "unfrozen": 0.75}
         if contender != "fedcxr":
             timing = self._peer(contender, tables, seed, work | {"rounds": rounds, "steps": steps})
             assert sum(line["split"] == "train" for line in self._peer_log()) == rounds * len(
