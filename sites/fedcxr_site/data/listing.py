@@ -135,17 +135,11 @@ class Finder:
         folder: Path = self._resolve(parent + slash)
         if not self._search or os.access(f"{folder}/{name}", os.F_OK):
             return folder / name
-        wanted = cells.fold(f"/{cell.removeprefix('./')}")
-        from_elsewhere = bool(slash and PureWindowsPath(cell).root)
-        matches = [
-            (relative, found)
-            for relative, found in self._by_name.get(cells.token(name), [])
-            if not slash
-            or relative.endswith(wanted)
-            or (from_elsewhere and wanted.endswith(relative))
-        ]
+        matches = self._by_name.get(cells.token(name), [])
+        if slash:
+            matches = [match for match in matches if _could_be(cell, match[0])]
         if len(matches) > 1:
-            first, second = sorted(relative[1:] for relative, _ in matches)[:2]
+            first, second = sorted(cells.fold(relative) for relative, _ in matches)[:2]
             raise Unusable(Reason.MISSING, f"it could be {first!r} or {second!r}; give its path")
         return matches[0][1] if matches else folder / name
 
@@ -153,13 +147,18 @@ class Finder:
     def _by_name(self) -> dict[str, list[tuple[str, Path]]]:
         files = defaultdict(list)
         for relative, path in self._search(self._folder) if self._search else ():
-            file = cells.fold(f"/{relative}"), path
+            file = relative, path
             name = cells.token(path.name)
             files[name].append(file)
             stem, _, suffix = name.removesuffix(".gz").rpartition(".")
             if f".{suffix}" in FILM_SUFFIXES or is_nifti(name):
                 files[cells.token(stem)].append(file)
         return files
+
+
+def _could_be(cell: str, relative: str) -> bool:
+    wanted, found = cells.fold(f"/{cell.removeprefix('./')}"), cells.fold(f"/{relative}")
+    return found.endswith(wanted) or bool(PureWindowsPath(cell).root and wanted.endswith(found))
 
 
 def _list_table(path: Path, table: Table, images: Path | None, find: Find) -> Listing:

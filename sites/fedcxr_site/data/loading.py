@@ -1,8 +1,10 @@
 """What training and prediction call to get films."""
 
+import gc
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,18 @@ class Films:
     left_out: Sequence[Problem]
 
 
+@contextmanager
+def _no_full_collections() -> Iterator[None]:
+    """Each would visit every film's objects again, and find nothing to free."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 10**6)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_no_full_collections()
 def load_site_data(
     source: DataSource,
     *,
