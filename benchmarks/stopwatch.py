@@ -12,6 +12,7 @@ import psutil
 # FLARE's simulator listens on every interface, and has no setting for it. The process namespace
 # keeps orphans in the tree, and ends them with it.
 _ISOLATED = (
+    *("setpriv", "--pdeathsig", "KILL"),
     *("unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"),
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 )
