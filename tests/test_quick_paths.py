@@ -11,9 +11,13 @@ import torch
 from PIL import Image, ImageOps, PngImagePlugin
 from torch.nn import functional
 
+from fedcxr.config.model import Architecture
+from fedcxr_site import prediction
 from fedcxr_site.augmentation import _sampling_grid
 from fedcxr_site.data import decoding, duplicates
+from fedcxr_site.data.loading import Films
 from fedcxr_site.data.problems import Unusable
+from fedcxr_site.runner import Runner
 from tests.data.films import dicom, film, save, save_dicom
 
 LARGE = film(0, (900, 700))
@@ -99,3 +103,17 @@ def test_a_large_film_decodes_alike_from_dicom_and_matches_its_earlier_signature
     thumbnail = decoding.resize(LARGE.astype(np.float32), duplicates.THUMBNAIL_SIZE)
     ours, earlier = map(int.from_bytes, (decoded.signature, duplicates.signature(thumbnail)))
     assert (ours ^ earlier).bit_count() < duplicates.MAX_DIFFERING_BITS / 10
+
+
+def test_batches_on_several_cores_give_each_film_its_own_answer():
+    runner = Runner(Architecture(encoder="compact", image_size=32), 2)
+    images = np.stack([film(seed, (32, 32)) for seed in range(37)])
+    films, threads = Films([""] * len(images), images, []), torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        in_turn = runner.pooled(images, np.arange(len(images)))
+        torch.set_num_threads(3)
+        assert np.array_equal(prediction._pooled(runner, films), in_turn)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(threads)
