@@ -8,7 +8,7 @@ import pytest
 
 from fedcxr.errors import DataError
 from fedcxr_site.data.cache import persistent_cache
-from fedcxr_site.data.decoding import decode_film
+from fedcxr_site.data.decoding import Decoded, decode_film
 from fedcxr_site.data.loading import load_films
 from tests.data.films import cohort, everything, film, load, save, write_table
 
@@ -110,3 +110,14 @@ def test_prediction_sees_the_pixels_of_training_and_keeps_none(tmp_path, folder)
     data = load(table, skip_faults=True)
     same = np.array([data.names.index(name) for name in films.names])
     np.testing.assert_array_equal(everything(films.images, 5), data.images[same])
+
+
+def test_equal_originals_that_decode_differently_keep_their_own_pixels(tmp_path):
+    def decode(path, size):
+        return Decoded(np.full((size, size), int(path.name), np.uint8), b"same", b"", {})
+
+    paths = [tmp_path / "1", tmp_path / "2"]
+    for path in paths:
+        path.touch()
+    with persistent_cache("twins", decode, (32, 32), 1) as cache:
+        assert len({reading.slot for reading in cache.read(paths).values()}) == 2

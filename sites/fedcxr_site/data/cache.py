@@ -4,6 +4,7 @@ Pixels are only ever appended, and reach the disk before the SQLite index names 
 loses at most one batch, a reader's map stays valid, and SQLite's lock is all that writers need.
 """
 
+import hashlib
 import json
 import os
 import sqlite3
@@ -147,11 +148,13 @@ class Cache:
 
     def _append(self, decoded: Decoded) -> int:
         """Equal images share a slot, so copied or touched files do not grow the cache."""
-        known = self.index.execute("SELECT slot FROM slots WHERE digest = ?", (decoded.digest,))
+        # Not by `digest`: two formats of one scan have the same, and are resampled differently.
+        key = hashlib.sha256(decoded.pixels.tobytes()).digest()[:16]
+        known = self.index.execute("SELECT slot FROM slots WHERE digest = ?", (key,))
         if row := known.fetchone():
             return int(row[0])
         slot = _slots_used(self.index)
-        self.index.execute("INSERT INTO slots VALUES (?, ?)", (slot, decoded.digest))
+        self.index.execute("INSERT INTO slots VALUES (?, ?)", (slot, key))
         self.file.seek(slot * prod(self.shape))
         self.file.write(decoded.pixels.tobytes())
         return slot
