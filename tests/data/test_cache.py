@@ -120,4 +120,4 @@ def test_equal_originals_that_decode_differently_keep_their_own_pixels(tmp_path)
     for path in paths:
         path.touch()
     with persistent_cache("twins", decode, (32, 32), 1) as cache:
-        assert len({reading.slot for reading in cache.read(paths).values()}) == 2
+        assert len({reading.slot for reading in cache.read(paths)}) == 2
