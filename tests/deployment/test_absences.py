@@ -26,7 +26,9 @@ class PatchyGrid(LocalGrid):
 
     def _receive(self, message_ids):
         self.on_poll()
-        return super()._receive(message_ids)
+        # All at once, as if side by side: taking turns would run the later sites past a deadline.
+        receive = super()._receive
+        return [outcome for message_id in message_ids for outcome in receive([message_id])]
 
 
 @pytest.fixture
