@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fedcxr.bundle import Bundle
 from fedcxr.config.loading import dump_config, load_config
 from fedcxr.config.run import Config
 from fedcxr.errors import FedcxrError
 from fedcxr.files import write_atomically
+from fedcxr.locking import hold_folder
 from fedcxr.records import walk
 from fedcxr_server.state import Ending, ServerState, Start
 from fedcxr_server.tally import Tally
@@ -117,21 +116,13 @@ def open_run(path: Path, config: Config, *, resume: bool | None) -> Iterator[Run
     elif resume and not failed_at_once:
         raise FedcxrError(f"{path} holds no run to resume. Check --out, or leave out --resume.")
 
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK_FILE, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FedcxrError(f"Another process is running {path}. Wait for it, or stop it.") from None
-    try:
+    with hold_folder(path, _LOCK_FILE):
         if folder.has_begun:
             _refuse_changes(load_config(path / CONFIG_FILE), config)
         write_atomically(path / CONFIG_FILE, dump_config(config))
         for draft in path.glob("checkpoint/.*"):  # left by a process that was killed mid-write
             draft.unlink()
         yield folder
-    finally:
-        lock.release()
 
 
 def sites_of(path: Path) -> set[str]:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 import yaml
 from pydantic import BaseModel
@@ -14,6 +13,7 @@ from pydantic import BaseModel
 from fedcxr.bundle import FORMAT_VERSION, Stored
 from fedcxr.errors import FedcxrError
 from fedcxr.files import inert, write_atomically
+from fedcxr.locking import hold_folder
 from fedcxr.records import Tensors, walk
 
 SETTINGS_FILE = "settings.yaml"
@@ -65,13 +65,7 @@ def open_study(
             raise FedcxrError(f"{path} holds no study. Check --out, or leave out --resume.")
         if path.exists() and any(path.iterdir()):
             raise FedcxrError(f"{path} is not empty, and holds no study. Choose another --out.")
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK_FILE, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FedcxrError(f"Another process is running {path}. Wait for it, or stop it.") from None
-    try:
+    with hold_folder(path, _LOCK_FILE):
         settings = {"format_version": FORMAT_VERSION, "kind": kind, "films": dict(fingerprints)}
         settings |= plan.model_dump(mode="json")
         if folder.has_begun:
@@ -83,8 +77,6 @@ def open_study(
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
         write_atomically(path / SETTINGS_FILE, text)
         yield folder
-    finally:
-        lock.release()
 
 
 def _refuse_changes(file: Path, now: dict[str, Any]) -> None:
