@@ -1,3 +1,5 @@
+import hashlib
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
-from fedcxr_site.data import decoding
+from fedcxr_site.data import decoding, duplicates
 from fedcxr_site.data.decoding import decode_film, decode_mask
 from fedcxr_site.data.problems import Reason, Unusable
 from tests.data.films import dicom, film, save, save_dicom
@@ -131,6 +133,32 @@ def test_a_film_is_stretched_antialiased_and_fills_the_range(tmp_path):
     assert pixels[:14].max() < 15 and pixels[18:].min() > 240
 
 
+@pytest.mark.parametrize("shape", [(72, 64), (1301, 1033), (2050, 515), (40, 9000)])
+@pytest.mark.parametrize("slope", [1, -0.37])
+def test_a_film_read_in_strips_is_the_film_read_whole(tmp_path, shape, slope):
+    stored = np.random.default_rng(0).integers(-2000, 2000, shape, np.int16)
+    path = save_dicom(tmp_path / "film", dicom(stored, RescaleSlope=slope, RescaleIntercept=0))
+    grey = np.float32(stored * slope + 0)
+    whole = Image.fromarray(grey)
+    small = np.asarray(whole.resize((48, 48), Image.Resampling.BILINEAR))
+    thumbnail = whole.resize((128, 128), Image.Resampling.BILINEAR, reducing_gap=2)
+
+    decoded = decode_film(path, 48)
+    assert np.array_equal(decoded.pixels, np.rint((small - small.min()) * (255 / np.ptp(small))))
+    assert np.array_equal(decoded.pixels, decode_film(path, 48, identify=False).pixels)
+    assert decoded.digest == hashlib.sha256(repr(shape).encode() + grey.tobytes()).digest()[:16]
+    assert decoded.signature == duplicates.signature(np.asarray(thumbnail))
+
+
+@pytest.mark.parametrize("decode", [decode_film, decode_mask])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_one_pixel_that_is_no_number_is_found(tmp_path, decode, value):
+    grey = np.float32(film(0, (700, 600)))
+    grey[-1, -1] = value
+    with pytest.raises(Unusable, match="not numbers"):
+        decode(save(tmp_path / "film.tif", grey), 32)
+
+
 @pytest.mark.parametrize("inside", [1, 255])
 def test_a_mask_keeps_its_area(tmp_path, inside):
     mask = np.zeros((90, 90), dtype=np.uint8)
@@ -148,6 +176,7 @@ def test_a_cut_off_stream_is_unreadable(tmp_path, name):
 
 def test_blank_many_framed_and_huge_files_are_refused(tmp_path, monkeypatch):
     assert reason(save(tmp_path / "blank.png", EIGHT | 255)) is Reason.BLANK
+    assert reason(save(tmp_path / "blank.tif", np.full((777, 931), 0.1, "f4"))) is Reason.BLANK
     pages = save(tmp_path / "a.tif", EIGHT, save_all=True, append_images=[Image.fromarray(EIGHT)])
     assert reason(pages) is Reason.MULTI_FRAME
     assert reason(save_dicom(tmp_path / "cine", dicom(np.stack([EIGHT] * 2)))) is Reason.MULTI_FRAME

@@ -73,6 +73,7 @@ class Cache:
     index: sqlite3.Connection
     file: IO[bytes]
     stamp: Stamp
+    is_kept: bool = True
 
     def read(self, paths: Sequence[Path]) -> list[Reading]:
         """One reading a path, decoding only the files that are new or have changed."""
@@ -143,7 +144,8 @@ class Cache:
                         (os.fsencode(path), stamp, *fields),
                     )
             self.file.flush()
-            os.fsync(self.file.fileno())
+            if self.is_kept:
+                os.fsync(self.file.fileno())
         return readings
 
     def _append(self, decoded: Decoded) -> int:
@@ -206,7 +208,7 @@ def temporary_cache(
     """Its file has no name, so nothing is left behind however the process ends."""
     with tempfile.TemporaryFile() as file, closing(sqlite3.connect(":memory:")) as index:
         index.executescript(_SCHEMA)
-        yield Cache(decode, shape, threads, index, file, stamp)
+        yield Cache(decode, shape, threads, index, file, stamp, is_kept=False)
 
 
 def _slots_used(index: sqlite3.Connection) -> int:

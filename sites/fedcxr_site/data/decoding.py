@@ -1,10 +1,11 @@
 """One file to one square array. Training, checking and prediction all read through here."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,7 @@ MAX_PIXELS = 80_000_000
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _SMOOTH = Image.Resampling.BILINEAR  # Pillow widens the filter by the scale, which antialiases.
-_LARGE_PIXELS = 500_000
-# Chunks that can hold an orientation, or add a channel.
-_PNG_EXTRAS = (b"eXIf", b"tRNS", b"Raw profile type", b"XML:com.adobe.xmp")
+_STRIP_PIXELS = 250_000  # What is made of so many stays in the processor's cache.
 
 Grey = NDArray[np.float32]
 Header = Mapping[str, str]
@@ -31,6 +30,20 @@ class Decoded:
     digest: bytes  # of the full-size image, so the same at every `size`
     signature: bytes  # for finding near-duplicates
     header: Header
+
+
+@dataclass(frozen=True)
+class Original:
+    """A full-size image as its file stores it."""
+
+    stored: NDArray[Any]
+    table: Grey | None = None  # each stored value's grey; negative values count from the end
+    header: Header = field(default_factory=dict)
+
+    def grey(self, rows: slice = slice(None)) -> Grey:
+        if self.table is None:
+            return np.ascontiguousarray(self.stored[rows], np.float32)
+        return self.table.take(self.stored[rows], mode="wrap")
 
 
 Decoder = Callable[[Path, int], Decoded]
@@ -45,27 +58,72 @@ class Skipped(Unusable):
         self.header = header
 
 
-def decode_film(path: Path, size: int) -> Decoded:
-    """Bone bright, stretched to (size, size), and scaled so that its own range is 0 to 255."""
-    grey, header = _read_grey(path)
-    picture = Image.fromarray(grey)
-    resized = np.asarray(picture.resize((size, size), _SMOOTH))
-    low, high = resized.min(), resized.max()
-    if grey.min() == grey.max() or low == high:
-        raise Unusable(Reason.BLANK, "every pixel has the same value")
-    pixels = np.rint((resized - low) * (255 / (high - low))).astype(np.uint8)
+def decode_film(path: Path, size: int, identify: bool = True) -> Decoded:
+    """Bone bright, stretched to (size, size), and scaled so that its own range is 0 to 255.
+
+    Unless asked to `identify` the film, it leaves the digest and signature empty, in half the time.
+    """
+    film = _read_original(path)
+    height, width = film.stored.shape
     # Signatures need only be close, so a large film is first shrunk by whole blocks.
-    thumbnail = picture.resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE), _SMOOTH, reducing_gap=2)
-    return Decoded(pixels, _digest(grey), signature(np.asarray(thumbnail)), header)
+    across, down = (max(length // (2 * THUMBNAIL_SIZE), 1) for length in (width, height))
+    step = down * max(_STRIP_PIXELS // (width * down), 1)
+    digest, narrowed, shrunk = start_digest(film.stored.shape), [], []
+    # Pillow resizes each row and then each column, so strips give the pixels of the whole.
+    for top in range(0, height, step):
+        grey = film.grey(slice(top, top + step))
+        strip = _picture(grey)
+        narrowed.append(strip.resize((size, strip.height), _SMOOTH))
+        if identify:
+            digest.update(grey.data)
+            shrunk.append(strip.reduce((across, down)))
+    pixels = _in_full_range(np.asarray(_joined(narrowed).resize((size, size), _SMOOTH)))
+    if not identify:
+        return Decoded(pixels, b"", b"", film.header)
+    box = 0, 0, width / across, height / down
+    thumbnail = _joined(shrunk).resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE), _SMOOTH, box)
+    return Decoded(pixels, digest.digest()[:16], signature(np.asarray(thumbnail)), film.header)
+
+
+def _picture(grey: Grey) -> Image.Image:
+    picture = Image.new("F", grey.shape[::-1], None)  # `fromarray` would first paint it black.
+    picture.frombytes(np.ascontiguousarray(grey, np.float32).data)
+    return picture
+
+
+def _joined(strips: Sequence[Image.Image]) -> Image.Image:
+    if len(strips) == 1:
+        return strips[0]
+    whole = Image.new("F", (strips[0].width, sum(strip.height for strip in strips)), None)
+    for index, strip in enumerate(strips):
+        whole.paste(strip, (0, index * strips[0].height))
+    return whole
+
+
+def _in_full_range(grey: Grey) -> NDArray[np.uint8]:
+    low, high = _range(grey)
+    if low == high:
+        raise Unusable(Reason.BLANK, "every pixel has the same value")
+    return np.asarray(np.rint((grey - low) * (255 / (high - low))), dtype=np.uint8)
+
+
+def _range(grey: Grey) -> tuple[np.float32, np.float32]:
+    low, high = grey.min(), grey.max()
+    if not (np.isfinite(low) and np.isfinite(high)):
+        raise Unusable(Reason.UNREADABLE, "some pixels are not numbers")
+    return low, high
 
 
 def decode_mask(path: Path, size: int) -> Decoded:
     """The share of each pixel that lies inside the mask, from 0 to 255."""
-    grey, _ = _read_grey(path)
+    grey = _read_original(path).grey()
+    _, high = _range(grey)
     # Small values number regions; large ones are a picture, whose edges may be blurred.
-    threshold = grey.max() / 2 if grey.max() > 15 else 0
-    inside = (grey > threshold).astype(np.float32)
-    return Decoded(np.rint(resize(inside, size) * 255).astype(np.uint8), _digest(inside), b"", {})
+    inside = (grey > (high / 2 if high > 15 else 0)).astype(np.float32)
+    digest = start_digest(inside.shape)
+    digest.update(inside.data)
+    pixels = np.rint(resize(inside, size) * 255).astype(np.uint8)
+    return Decoded(pixels, digest.digest()[:16], b"", {})
 
 
 def refuse_oversized(width: int, height: int) -> None:
@@ -88,17 +146,13 @@ def as_unusable() -> Iterator[None]:
         raise Unusable(Reason.UNREADABLE, " ".join(str(error).split())[:200]) from None
 
 
-def _read_grey(path: Path) -> tuple[Grey, Header]:
+def _read_original(path: Path) -> Original:
     with as_unusable():
-        if is_dicom(path):
-            from fedcxr_site.data.dicom import read_dicom
+        if not is_dicom(path):
+            return Original(read_picture(path))
+        from fedcxr_site.data.dicom import read_dicom
 
-            grey, header = read_dicom(path)
-        else:
-            grey, header = read_picture(path), {}
-    if not np.isfinite(grey).all():
-        raise Unusable(Reason.UNREADABLE, "some pixels are not numbers")
-    return grey, header
+        return read_dicom(path)
 
 
 def is_dicom(path: Path) -> bool:
@@ -108,44 +162,28 @@ def is_dicom(path: Path) -> bool:
     return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
 
 
-def read_picture(path: Path) -> Grey:
+def read_picture(path: Path) -> NDArray[Any]:
+    """Grey, in the type of number that the file has."""
     with Image.open(path, formats=PICTURE_FORMATS) as image:
         refuse_oversized(*image.size)
         # A camera's JPEG (MPO) carries its preview as a second frame.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise Unusable(Reason.MULTI_FRAME, "export one film a file")
-        if (plain := _read_plain_png(path, image)) is not None:
-            return plain
         white_is_zero = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
         ImageOps.exif_transpose(image, in_place=True)
-        if not image.mode.startswith(("I", "F")):
-            return np.asarray(image.convert("L"), dtype=np.float32)
-        grey = np.asarray(image, dtype=np.float32)
+        is_grey = image.mode == "L" or image.mode.startswith(("I", "F"))
+        grey = np.asarray(image if is_grey else image.convert("L"))
         # Pillow inverts such a TIFF itself only up to 8 bits.
-        return grey.max() - grey if white_is_zero else grey
-
-
-def _read_plain_png(path: Path, image: Image.Image) -> Grey | None:
-    """The same pixels as Pillow's, a third sooner, if `image` is a large grey PNG and no more."""
-    is_grey_png = image.format == "PNG" and image.mode in ("L", "I;16")
-    if not is_grey_png or image.width * image.height < _LARGE_PIXELS:
-        return None
-    import imagecodecs
-
-    content = path.read_bytes()
-    if any(mark in content for mark in _PNG_EXTRAS):
-        return None
-    try:
-        return imagecodecs.png_decode(content).astype(np.float32)
-    except imagecodecs.PngError:
-        return None  # Pillow forgives some faults, and names the others.
+        if white_is_zero and grey.itemsize > 1:
+            grey = grey.astype(np.float32)
+            return np.asarray(grey.max() - grey)
+        return grey
 
 
 def resize(grey: Grey, size: int) -> Grey:
-    return np.asarray(Image.fromarray(grey).resize((size, size), _SMOOTH))
+    return np.asarray(_picture(grey).resize((size, size), _SMOOTH))
 
 
-def _digest(grey: Grey) -> bytes:
-    digest = hashlib.sha256(repr(grey.shape).encode())
-    digest.update(np.ascontiguousarray(grey).data)
-    return digest.digest()[:16]
+def start_digest(shape: tuple[int, ...]) -> "hashlib._Hash":
+    """Splits and fingerprints rest on digests, so what goes into them must never change."""
+    return hashlib.sha256(repr(shape).encode())

@@ -18,14 +18,13 @@ from pydicom.pixels.processing import (
 )
 from pydicom.pixels.utils import pixel_array
 
-from fedcxr_site.data.decoding import Grey, Header, Skipped, refuse_oversized
+from fedcxr_site.data.decoding import Grey, Header, Original, Skipped, refuse_oversized
 from fedcxr_site.data.dicom_codecs import plugin_for
 from fedcxr_site.data.problems import Reason, Unusable
 
 # Digitised and converted films come as OT or SC, or with no modality.
 _RADIOGRAPHS = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
-_STRIP_ROWS = 64
 
 
 def open_dicom(path: Path) -> Dataset:
@@ -44,7 +43,7 @@ def header_of(dataset: Dataset) -> Header:
     }
 
 
-def read_dicom(path: Path) -> tuple[Grey, Header]:
+def read_dicom(path: Path) -> Original:
     dataset = open_dicom(path)
     header = header_of(dataset)
     _skip_unless_frontal_radiograph(dataset, header)
@@ -53,7 +52,7 @@ def read_dicom(path: Path) -> tuple[Grey, Header]:
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise Unusable(Reason.MULTI_FRAME, "export one film a file")
     refuse_oversized(dataset.Columns, dataset.Rows)
-    return _displayed(dataset), header
+    return _displayed(dataset, header)
 
 
 def text(dataset: Dataset, keyword: str) -> str:
@@ -109,20 +108,27 @@ def stored_pixels(dataset: Dataset, frame: int | None = None) -> NDArray[Any]:
     return pixel_array(dataset, index=frame, decoding_plugin=plugin)
 
 
-def _displayed(dataset: Dataset) -> Grey:
+def _displayed(dataset: Dataset, header: Header) -> Original:
     stored = stored_pixels(dataset)
-    photometric = text(dataset, "PhotometricInterpretation")
-    if photometric == "PALETTE COLOR":
+    if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
         stored = apply_color_lut(stored, dataset)
     if stored.shape[:2] != (dataset.Rows, dataset.Columns):
         raise Unusable(Reason.MULTI_FRAME, "export one film a file")
     if stored.ndim == 3:
-        return np.asarray(stored[..., :3] @ _LUMA, dtype=np.float32)
-
+        return Original(stored[..., :3] @ _LUMA, header=header)
+    if stored.itemsize > 2:
+        return Original(_grey_of(stored, dataset), header=header)
     # A film has millions of pixels and a few thousand values: transform the values.
-    low, high = int(stored.min()), int(stored.max())
-    tabulate = high - low < 2**16
-    values = np.arange(low, high + 1) if tabulate else stored
+    values = np.arange(int(stored.min()), int(stored.max()) + 1)
+    greys = _grey_of(values, dataset)
+    if greys.tobytes() == values.astype(np.float32).tobytes():
+        return Original(stored, header=header)
+    table = np.zeros(2**16, np.float32)
+    table[values] = greys
+    return Original(stored, table, header)
+
+
+def _grey_of(values: NDArray[Any], dataset: Dataset) -> Grey:
     values = apply_modality_lut(values, dataset)
     if dataset.get("VOILUTSequence"):
         values = apply_voi(np.rint(values).astype(np.int64), dataset)
@@ -130,15 +136,7 @@ def _displayed(dataset: Dataset) -> Grey:
         values = apply_windowing(values, dataset)
     grey = values.astype(np.float32)
     # These two say the same thing, so a film that has both is inverted once.
-    if photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE":
+    is_negative = text(dataset, "PhotometricInterpretation") == "MONOCHROME1"
+    if is_negative or text(dataset, "PresentationLUTShape") == "INVERSE":
         grey = grey.max() - grey
-    return _looked_up(grey, stored, low) if tabulate else grey
-
-
-def _looked_up(table: Grey, stored: NDArray[Any], low: int) -> Grey:
-    """In strips, so that the 64-bit indices never leave the processor's cache."""
-    grey = np.empty(stored.shape, np.float32)
-    for top in range(0, len(stored), _STRIP_ROWS):
-        rows = slice(top, top + _STRIP_ROWS)
-        table.take(np.subtract(stored[rows], low, dtype=np.int64), out=grey[rows], mode="clip")
     return grey

@@ -20,15 +20,17 @@ _MAX_NEIGHBOURS = 128
 
 _position = (np.arange(THUMBNAIL_SIZE) + 0.5) / THUMBNAIL_SIZE
 # The taper mutes the margins, whose borders and lettering a scanner repeats on every film.
-_BASIS = np.cos(np.pi * np.outer(_FREQUENCIES, _position)) * np.sin(np.pi * _position)
+_TAPER = np.sin(np.pi * _position)
+_BASIS = (np.cos(np.pi * np.outer(_FREQUENCIES, _position)) * _TAPER).astype(np.float32)
 # Neighbouring coefficients are correlated; a stride spreads each band over the spectrum.
 _BIT_ORDER = np.arange(BITS) * 331 % BITS
 
 
 def signature(thumbnail: NDArray[np.float32]) -> bytes:
-    # Not `@`: BLAS would start its own threads under the decoding threads, and run 20 times slower.
-    columns = np.einsum("uy,yx->ux", _BASIS, thumbnail - thumbnail.mean(dtype=np.float64))
-    coefficients = np.einsum("ux,vx->uv", columns, _BASIS)
+    # Eight frequencies at a time: for more, BLAS would start its own threads under the decoding
+    # threads, and run 20 times slower.
+    centred = thumbnail - thumbnail.mean()
+    coefficients = _BASIS.reshape(-1, 8, THUMBNAIL_SIZE) @ centred @ _BASIS.T
     return np.packbits(coefficients.ravel()[_BIT_ORDER] > 0).tobytes()
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from fedcxr.config.data import DataSource
 from fedcxr.config.model import Volume
 from fedcxr_site.data.cache import Cache, file_stamp, persistent_cache, temporary_cache
-from fedcxr_site.data.decoding import Decoder, decode_film
+from fedcxr_site.data.decoding import Decoded, decode_film
 from fedcxr_site.data.scan_files import find_scans, scan_stamp
 from fedcxr_site.data.volumes import decode_scan
 from fedcxr_site.data.walking import walk
@@ -23,7 +23,7 @@ class Format:
     kind: str  # names the cache
     shape: tuple[int, ...]
     threads: int
-    decode: Decoder
+    decode: Callable[..., Decoded]  # a Decoder that also takes `identify`
     stamp: Callable[[Path], str]
     find: Callable[[Path], Iterator[tuple[str, Path]]]
 
@@ -31,7 +31,9 @@ class Format:
         return persistent_cache(self.kind, self.decode, self.shape, self.threads, self.stamp)
 
     def temporary_cache(self) -> AbstractContextManager[Cache]:
-        return temporary_cache(self.decode, self.shape, self.threads, self.stamp)
+        """For prediction, which looks for no duplicates."""
+        decode = partial(self.decode, identify=False)
+        return temporary_cache(decode, self.shape, self.threads, self.stamp)
 
 
 def format_for(source: DataSource, size: int, volume: Volume | None, threads: int) -> Format:

@@ -33,7 +33,7 @@ def read_slice_pictures(files: Sequence[Path]) -> Stack:
 
 def _read(picture: Path) -> Grey:
     try:
-        grey = read_picture(picture)
+        grey = read_picture(picture).astype(np.float32)
     except OSError:
         raise Unusable(Reason.UNREADABLE, f"{picture.name} is damaged; copy it again") from None
     if not np.array_equal(grey, grey.astype(np.uint16)):

@@ -1,6 +1,5 @@
 """One CT scan, in any format, to one (depth, size, size) array."""
 
-import hashlib
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedcxr.config.model import Volume
-from fedcxr_site.data.decoding import Decoded, as_unusable, is_dicom, resize
+from fedcxr_site.data.decoding import Decoded, as_unusable, is_dicom, resize, start_digest
 from fedcxr_site.data.duplicates import THUMBNAIL_SIZE, signature
 from fedcxr_site.data.problems import Reason, Unusable
 from fedcxr_site.data.scan_files import has_dicom_name, scan_files
@@ -18,7 +17,9 @@ from fedcxr_site.data.stacks import MIN_SLICES, Stack
 from fedcxr_site.data.walking import is_nifti
 
 
-def decode_scan(path: Path, size: int, volume: Volume, series: Sequence[str] = ()) -> Decoded:
+def decode_scan(
+    path: Path, size: int, volume: Volume, series: Sequence[str] = (), identify: bool = True
+) -> Decoded:
     """Head to foot, with the patient's front at the top and their right on the left."""
     with as_unusable():
         stack = _read(path, volume, series)
@@ -27,7 +28,9 @@ def decode_scan(path: Path, size: int, volume: Volume, series: Sequence[str] = (
         raise Unusable(Reason.BLANK, "every voxel has the same value")
     levels = _slabs(voxels, volume.depth) if stack.is_contiguous else _picks(voxels, volume.depth)
     pixels = np.stack([np.rint(resize(level, size)).astype(np.uint8) for level in levels])
-    digest = hashlib.sha256(repr(voxels.shape).encode())
+    if not identify:
+        return Decoded(pixels, b"", b"", stack.header)
+    digest = start_digest(voxels.shape)
     for level in voxels:
         digest.update(level.tobytes())
     projection = resize(voxels.mean(0, dtype=np.float32), THUMBNAIL_SIZE)
