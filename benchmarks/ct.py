@@ -1,7 +1,6 @@
 """Chest CT: the real cohort (iraq), group DRO on phantoms (dro), and memory and speed (cost)."""
 
 import multiprocessing
-import os
 import resource
 import shutil
 import time
@@ -27,7 +26,6 @@ from sklearn.metrics import f1_score, roc_auc_score
 from fedcxr.config.loading import load_config, read_yaml
 from fedcxr.config.model import Volume
 from fedcxr.experiments.ct_phantoms import FINDINGS, Case, write_scans
-from fedcxr.experiments.ray_cluster import REUSE_FREED_MEMORY
 from fedcxr_site.data.loading import load_films, load_site_data
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -252,7 +250,6 @@ def cost(given) -> None:
         rows.append([name, f"{scans / seconds:.2f}", f"{peak:.2f}"])
     shutil.rmtree(large)
     print_table(["input", "scans a CPU-second", "peak GB"], rows)
-    os.environ.update(REUSE_FREED_MEMORY)  # As on Ray, where a site gives least memory back.
     _, seconds, peak = in_new_process(paper_step)
     print(f"One step on the paper's batch: {seconds:.0f} CPU-seconds, peak {peak:.2f} GB")
 

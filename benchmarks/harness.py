@@ -17,7 +17,6 @@ import pandas as pd
 
 import fedcxr
 from fedcxr.config.loading import load_config
-from fedcxr.experiments.ray_cluster import REUSE_FREED_MEMORY
 from fedcxr.machine import cores
 from fedcxr_site.data.loading import load_site_data
 
@@ -79,7 +78,7 @@ class Job:
 
 def run_jobs(jobs: Iterable[Job], out: Path, processes: int) -> pd.DataFrame:
     """A row for each job. Runs take one core each, which gives the same result as on Ray."""
-    os.environ.update(REUSE_FREED_MEMORY, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         futures = [pool.submit(_run_job, job, out.resolve()) for job in jobs]
         return pd.DataFrame([future.result() for future in futures])

@@ -4,8 +4,14 @@ import ctypes
 import os
 import platform
 
-_KEPT_BYTES = 2**28
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+# glibc would hand each film and feature map back to the system, and fault in new pages for the
+# next. Each setting has a variable, which a new process reads, and a number in malloc.h.
+_ALLOCATOR = (
+    ("MALLOC_TRIM_THRESHOLD_", -1, 2**30),
+    ("MALLOC_MMAP_THRESHOLD_", -3, 2**30),
+    ("MALLOC_ARENA_MAX", -8, 1),  # A thread's own heap ignores the trim threshold.
+)
+REUSE_FREED_MEMORY = {variable: str(value) for variable, _, value in _ALLOCATOR}
 
 
 def cores() -> int:
@@ -17,9 +23,7 @@ def decoding_threads() -> int:
 
 
 def reuse_freed_memory() -> None:
-    """glibc would hand each film and feature map back to the system, and fault in new pages."""
+    """In this process. Those that it starts need REUSE_FREED_MEMORY in their environment."""
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
-        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-        libc.mallopt(_M_TOP_PAD, _KEPT_BYTES // 4)  # Threads' heaps ignore the trim threshold.
+        for _, number, value in _ALLOCATOR:
+            ctypes.CDLL(None).mallopt(number, value)

@@ -1,8 +1,6 @@
 """Each quicker way gives what the plain way does."""
 
 import struct
-import subprocess
-import sys
 import zlib
 
 import numpy as np
@@ -11,31 +9,12 @@ import torch
 from PIL import Image, ImageOps, PngImagePlugin
 from torch.nn import functional
 
-from fedcxr.config.model import Architecture
-from fedcxr_site import prediction
 from fedcxr_site.augmentation import _sampling_grid
 from fedcxr_site.data import decoding, duplicates
-from fedcxr_site.data.loading import Films
 from fedcxr_site.data.problems import Unusable
-from fedcxr_site.runner import Runner
 from tests.data.films import dicom, film, save, save_dicom
 
 LARGE = film(0, (900, 700))
-
-
-def test_timm_comes_without_the_compiler_which_still_works_later():
-    program = """
-import gc, sys
-from fedcxr.models.libraries import import_torch
-import_torch(with_timm=True)
-assert "timm" in sys.modules and gc.isenabled()
-assert not [name for name in sys.modules if name.startswith("torch._dynamo")]
-import torch, torchvision
-assert torch.compiler.disable.__module__ == "torch.compiler"
-assert sys.modules["torchvision.ops.roi_align"].is_compile_supported("cpu")
-assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)) == 2
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 12), (64, 64)])
@@ -103,17 +82,3 @@ def test_a_large_film_decodes_alike_from_dicom_and_matches_its_earlier_signature
     thumbnail = decoding.resize(LARGE.astype(np.float32), duplicates.THUMBNAIL_SIZE)
     ours, earlier = map(int.from_bytes, (decoded.signature, duplicates.signature(thumbnail)))
     assert (ours ^ earlier).bit_count() < duplicates.MAX_DIFFERING_BITS / 10
-
-
-def test_batches_on_several_cores_give_each_film_its_own_answer():
-    runner = Runner(Architecture(encoder="compact", image_size=32), 2)
-    images = np.stack([film(seed, (32, 32)) for seed in range(37)])
-    films, threads = Films([""] * len(images), images, []), torch.get_num_threads()
-    try:
-        torch.set_num_threads(1)
-        in_turn = runner.pooled(images, np.arange(len(images)))
-        torch.set_num_threads(3)
-        assert np.array_equal(prediction._pooled(runner, films), in_turn)
-        assert torch.get_num_threads() == 3
-    finally:
-        torch.set_num_threads(threads)

@@ -12,7 +12,6 @@ from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config, Modality
 from fedcxr.errors import ConfigError
 from fedcxr.experiments.pooled import split_pooled
-from fedcxr.machine import reuse_freed_memory
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,6 @@ def _warmed_up(config: Config, ray_address: str | None) -> AbstractContextManage
 
     with_timm = config.model.encoder != COMPACT
     if not config.simulation.workers:
-        reuse_freed_memory()
         import_torch(with_timm=with_timm)
         return nullcontext()
     preload = f"fedcxr.experiments.preload.{'with' if with_timm else 'without'}_timm"

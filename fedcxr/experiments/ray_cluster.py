@@ -20,9 +20,8 @@ import psutil
 
 from fedcxr.errors import FedcxrError
 from fedcxr.files import cache_folder
+from fedcxr.machine import REUSE_FREED_MEMORY
 
-# For glibc: reuse freed feature maps, rather than faulting in new pages for each layer.
-REUSE_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _OBJECT_STORE_BYTES = 2**30
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 

@@ -5,6 +5,9 @@ gradients reach them through the fold.
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,18 +20,41 @@ from fedcxr.models.depthwise import convolve
 def fold_batch_norms(body: nn.Module, example: Tensor) -> None:
     """`body` must be in evaluation mode, and take `example`."""
     for convolution, norm in _foldable_pairs(body, example):
-        convolution.forward = partial(_convolve, convolution, norm)  # type: ignore[method-assign]
+        convolution.forward = _Folded(convolution, norm)  # type: ignore[assignment]
         norm.forward = partial(_activate, norm)  # type: ignore[method-assign]
 
 
-def _convolve(convolution: nn.Conv2d, norm: nn.BatchNorm2d, images: Tensor) -> Tensor:
-    weight, bias = convolution.weight, convolution.bias
-    if not norm.training:
+@contextmanager
+def folded_once(network: nn.Module) -> Iterator[None]:
+    """For many batches through a network whose tensors and mode stay as they are."""
+    folds = [part.forward for part in network.modules() if isinstance(part.forward, _Folded)]
+    try:
+        with torch.no_grad():
+            for fold in folds:
+                fold.kept = fold.kernel()
+        yield
+    finally:
+        for fold in folds:
+            fold.kept = None
+
+
+@dataclass
+class _Folded:
+    convolution: nn.Conv2d
+    norm: nn.BatchNorm2d
+    kept: tuple[Tensor, Tensor | None] | None = None
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        return convolve(self.convolution, maps, *(self.kept or self.kernel()))
+
+    def kernel(self) -> tuple[Tensor, Tensor | None]:
+        weight, bias, norm = self.convolution.weight, self.convolution.bias, self.norm
+        if norm.training:
+            return weight, bias
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
         centre = norm.running_mean if bias is None else norm.running_mean - bias
-        weight, bias = weight * gain[:, None, None, None], norm.bias - gain * centre
-    return convolve(convolution, images, weight, bias)
+        return weight * gain[:, None, None, None], norm.bias - gain * centre
 
 
 def _activate(norm: Any, maps: Tensor) -> Any:

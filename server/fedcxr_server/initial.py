@@ -12,6 +12,7 @@ from fedcxr.errors import ConfigError
 from fedcxr.models.encoder import Encoder
 from fedcxr.models.network import Network
 from fedcxr.models.roles import assign_roles
+from fedcxr.models.threads import torch_threads
 from fedcxr.randomness import derive_seed
 from fedcxr_server.state import Start
 
@@ -23,7 +24,8 @@ _FINDER_WEIGHT = 1.0
 
 
 def build_start(config: Config) -> Start:
-    with torch.random.fork_rng(devices=[]):
+    # Simulated sites are starting on the other cores, and threads that wait for one spin.
+    with torch_threads(1), torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(config.seed, "initial weights"))
         network = Network(config.model, len(config.task.classes), _encoder(config))
     nn.init.zeros_(network.head.weight)

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from fedcxr.config.model import Architecture
+from fedcxr.machine import reuse_freed_memory
+from fedcxr.models.folding import folded_once
 from fedcxr.models.network import Network, Outputs
 from fedcxr.records import Array
 from fedcxr_site.data.dataset import Pixels
+from fedcxr_site.lanes import in_lanes
 
 Change = Callable[[Tensor], Tensor]
 
@@ -20,8 +23,14 @@ def best_device() -> torch.device:
 
 class Runner:
     def __init__(
-        self, architecture: Architecture, classes: int, device: torch.device | None = None
+        self,
+        architecture: Architecture,
+        classes: int,
+        device: torch.device | None = None,
+        spare_cores: int = 0,
     ) -> None:
+        reuse_freed_memory()
+        self._spare_cores = spare_cores
         self.device = device or best_device()
         self.network = Network(architecture, classes)
         for part in filter(None, (self.network.encoder, self.network.finder)):
@@ -41,21 +50,32 @@ class Runner:
         return torch.from_numpy(pixels[rows]).to(self.device)[:, None] / 255
 
     @torch.no_grad()
-    def outputs(
-        self, images: Pixels, rows: Array, change: Change | None = None
-    ) -> Iterator[tuple[Array, Outputs]]:
+    def outputs(self, images: Pixels, rows: Array) -> Iterator[tuple[Array, Outputs]]:
         """Batches in full precision. Outputs past the length of a batch's rows are filler."""
         self.network.eval()
-        for start in range(0, len(rows), self.batch_size):
-            some = rows[start : start + self.batch_size]
-            # Kernels round differently by batch size, so a short batch is filled up.
-            batch = self.tensor(images, np.resize(some, self.batch_size))
-            yield some, self.network(change(batch) if change else batch)
+        for some, batch in self._batches(images, rows):
+            yield some, self.network(batch)
 
     def pooled(self, images: Pixels, rows: Array, change: Change | None = None) -> Array:
         """(films, features) before standardisation."""
-        batches = self.outputs(images, rows, change)
-        return np.concatenate([out.pooled[: len(some)].cpu().numpy() for some, out in batches])
+        batches = (change(batch) if change else batch for _, batch in self._batches(images, rows))
+        with folded_once(self.network.eval()):
+            # A lone scan would leave all lanes but one empty.
+            if self.device.type != "cpu" or self.network.architecture.volume:
+                pooled = list(map(self._encode, batches))
+            else:
+                pooled = in_lanes(self._encode, batches, self._spare_cores)
+        return np.concatenate(pooled)[: len(rows)]
+
+    def _batches(self, images: Pixels, rows: Array) -> Iterator[tuple[Array, Tensor]]:
+        for start in range(0, len(rows), self.batch_size):
+            some = rows[start : start + self.batch_size]
+            # Kernels round differently by batch size, so a short batch is filled up.
+            yield some, self.tensor(images, np.resize(some, self.batch_size))
+
+    def _encode(self, batch: Tensor) -> Array:
+        with torch.inference_mode():
+            return np.asarray(self.network(batch).pooled.cpu())
 
     def standardised(self, pooled: Array) -> Array:
         mean, scale = _array(self.network.feature_mean), _array(self.network.feature_scale)

@@ -93,7 +93,7 @@ class Site:
             size=recipe.model.image_size,
             split=recipe.split,
             seed=recipe.seed,
-            threads=self._threads,
+            threads=self._threads + (self._workplace.spare_cores if self._workplace else 0),
             masks=recipe.model.segmentation,
             volume=recipe.model.volume,
         )
