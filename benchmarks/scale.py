@@ -28,9 +28,12 @@ import fedcxr
 from fedcxr.bundle import Bundle
 from fedcxr.config.data import DataSource, Split
 from fedcxr.config.loading import load_config
+from fedcxr.config.model import Volume
 from fedcxr.errors import FedcxrError
 from fedcxr.experiments.phantoms import CLASSES, Hospital, write_site
+from fedcxr.files import cache_folder
 from fedcxr.records import UnreadableRecord
+from fedcxr_site.data.dataset import SiteData
 from fedcxr_site.data.loading import load_films, load_site_data
 
 ONE_PROCESS = {"workers": 0, "threads": 1}
@@ -153,38 +156,97 @@ def write_films(folder: Path, count: int) -> None:
             rows.writerow([f"{n:08}.png", CLASSES[n % 2], n // 4, "MF"[n // 4 % 2], 20 + n % 60])
 
 
-def measure_start(folder: Path, size: int) -> list[str]:
-    source = DataSource(data=folder / "table.csv", images=folder)
+def timed(work: Callable[[], Any]) -> tuple[Any, str]:
     wall, cpu = time.perf_counter(), time.process_time()
-    data = load_site_data(
+    result = work()
+    return result, f"{time.perf_counter() - wall:.2f} ({time.process_time() - cpu:.2f})"
+
+
+def start_site(folder: Path, size: int) -> SiteData:
+    source = DataSource(data=folder / "table.csv", images=folder)
+    return load_site_data(
         source, classes=CLASSES, labels="train", size=size, split=Split(), seed=0, threads=1
     )
-    wall, loaded, peak = time.perf_counter() - wall, time.process_time(), peak_memory()
+
+
+def measure_first_start(folder: Path, size: int) -> list[str]:
+    return [timed(partial(start_site, folder, size))[1], f"{peak_memory():.0f}"]
+
+
+def measure_second_start(folder: Path, size: int) -> list[str]:
+    data, seconds = timed(partial(start_site, folder, size))
     rows = np.random.default_rng(0).permutation(len(data.labels))
-    for batch in np.array_split(rows, len(rows) // 16):
-        data.images[batch]
-    seconds = (loaded - cpu, wall, time.process_time() - loaded)
-    return [*(f"{part:.1f}" for part in seconds), f"{peak:.0f}", f"{own_memory():.0f}"]
+
+    def epoch() -> None:
+        for batch in np.array_split(rows, len(rows) // 16):
+            data.images[batch]
+
+    # Left to itself, the system would keep a small cache in memory and drop much of a large one.
+    for path in cache_folder().glob("images/*/pixels"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return [seconds, timed(epoch)[1], timed(epoch)[1], f"{own_memory():.0f}"]
+
+
+def measure_check(folder: Path, size: int) -> str:
+    return timed(lambda: str(fedcxr.check(folder / "table.csv", images=folder, size=size)))[1]
 
 
 def many_images(arguments: argparse.Namespace, out: Path) -> None:
     rows = []
     for count in arguments.images:
-        write_films(out / str(count), count)
-        for start in ("first", "second"):
-            rows.append([count, start, *apart(measure_start, out / str(count), arguments.size)])
-    figures = ["CPU s", "wall s", "an epoch's loading, CPU s", "peak MB", "MB after the epoch"]
-    print_table(["images", "start", *figures], rows)
+        os.environ["FEDCXR_CACHE"] = str(out / f"cache{count}")
+        site = out / str(count), arguments.size
+        write_films(site[0], count)
+        first, second = apart(measure_first_start, *site), apart(measure_second_start, *site)
+        rows.append([count, *first, *second, apart(measure_check, *site)])
+    starts = ["first start", "peak MB", "second start"]
+    epochs = ["an epoch's loading, from disk", "from memory", "MB without mapped files"]
+    print("Wall seconds, and CPU seconds in brackets.")
+    print_table(["images", *starts, *epochs, "`check`"], rows)
 
 
-def measure_refusal(attempt: Callable[[], Any]) -> list[str]:
-    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-    started = time.process_time()
+def refusal(attempt: Callable[[], Any]) -> str:
     try:
         (said,) = (problem.detail for problem in attempt().left_out)
     except (FedcxrError, UnreadableRecord) as error:
         said = str(error).rpartition("/")[2]
-    return [f"{time.process_time() - started:.2f}", said]
+    return said
+
+
+def measure_refusal(attempt: Callable[[], Any]) -> list[str]:
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+    said, seconds = timed(partial(refusal, attempt))
+    return [seconds, said]
+
+
+def write_nifti(path: Path, slices: int) -> Path:
+    """Of 512 px slices. The voxels are a hole in the file, and take no room on the disk."""
+    import nibabel
+
+    header = nibabel.Nifti1Header()
+    header.set_data_dtype(np.int16)
+    header.set_data_shape((512, 512, slices))
+    header.set_sform(np.diag([-0.6, -0.6, 0.5, 1]))
+    with path.open("wb") as file:
+        header.write_to(file)
+        file.truncate(file.tell() + 2 * 512 * 512 * slices)
+    return path
+
+
+def write_series(folder: Path, slices: int) -> Path:
+    """Links to one 512 px slice."""
+    from pydicom import Dataset, uid
+
+    level = Dataset()
+    level.SOPClassUID, level.Modality, level.SeriesInstanceUID = uid.CTImageStorage, "CT", "1.2"
+    level.ImagePositionPatient, level.ImageOrientationPatient = [0, 0, 0], [1, 0, 0, 0, 1, 0]
+    level.set_pixel_data(np.zeros((512, 512), np.int16), "MONOCHROME2", 16)
+    folder.mkdir()
+    level.save_as(folder / "0.dcm", enforce_file_format=True)
+    for number in range(1, slices):
+        (folder / f"{number}.dcm").hardlink_to(folder / "0.dcm")
+    return folder
 
 
 def limits(_: argparse.Namespace, out: Path) -> None:
@@ -198,13 +260,17 @@ def limits(_: argparse.Namespace, out: Path) -> None:
     layout = json.dumps({"0": {"exponent": 0, "shape": [10 * MAX_NUMBERS]}}).encode()
     message = safetensors.numpy.save({"layout": np.frombuffer(layout, np.uint8)})
     read = partial(load_films, size=224, threads=1)
+    scan = partial(read, volume=Volume())
     attempts = {
         "100 million pixels": partial(read, out / "vast.png"),
+        "NIfTI of 30,000 slices": partial(scan, write_nifti(out / "long.nii", 30_000)),
+        "DICOM series of 5,000 slices": partial(scan, write_series(out / "long", 5_000)),
+        "DICOM series of 50,000 slices": partial(scan, write_series(out / "longer", 50_000)),
         "10 million rows": partial(read, out / "long.csv"),
         "a message that claims 10 billion numbers": partial(decode, message, MAX_NUMBERS),
     }
     rows = [[name, *apart(measure_refusal, attempt)] for name, attempt in attempts.items()]
-    print_table(["input, under a 1 GiB cap", "CPU s", "refusal"], rows)
+    print_table(["input, under a 1 GiB cap", "wall (CPU) s", "refusal"], rows)
 
 
 def main() -> None:
