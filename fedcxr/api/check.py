@@ -13,10 +13,11 @@ from fedcxr.errors import ConfigError
 from fedcxr.experiments.pooled import split_pooled
 from fedcxr.machine import decoding_threads
 from fedcxr_site.data.report import DataReport, describe
-from fedcxr_site.data.survey import survey
+from fedcxr_site.data.survey import no_full_collections, survey
 from fedcxr_site.deployment.kit import SiteKit
 
 
+@no_full_collections()
 def check(
     data: str | Path | DataSource,
     *,

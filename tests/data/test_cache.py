@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedcxr.errors import DataError
-from fedcxr_site.data.cache import persistent_cache
+from fedcxr_site.data.cache import NO_SLOT, persistent_cache
 from fedcxr_site.data.decoding import Decoded, decode_film
 from fedcxr_site.data.loading import load_films
 from tests.data.films import cohort, everything, film, load, save, write_table
@@ -58,6 +58,18 @@ def test_each_file_is_decoded_once_until_it_changes(paths):
     save(paths[0], film(99))
     os.utime(paths[0], ns=(before.st_atime_ns, before.st_mtime_ns))
     assert decoded_by_reading(paths[:7]) == paths[:1]
+
+
+@pytest.mark.parametrize("rows", [[2, 0, 2], [0, 1], [1], []])
+def test_a_batch_is_the_callers_own_and_has_zeros_where_there_is_no_image(paths, rows):
+    with persistent_cache("films", decode_film, (32, 32), 1) as cache:
+        first, second = cache.read(paths[:2])
+        pixels = cache.pixels([second.slot, NO_SLOT, first.slot])
+    expected = np.stack([decode_film(paths[n], 32).pixels for n in (1, 1, 0)])
+    expected[1] = 0
+    rows = np.array(rows, np.int64)
+    pixels[rows][:] = 7
+    np.testing.assert_array_equal(pixels[rows], expected[rows], strict=True)
 
 
 def test_tables_share_the_cache(tmp_path):

@@ -60,6 +60,8 @@ class CachedPixels:
 
     def __getitem__(self, rows: NDArray[np.int64], /) -> NDArray[np.uint8]:
         slots = self.slots[rows]
+        if NO_SLOT not in slots:
+            return np.asarray(self.stored[slots])
         pixels = np.zeros((len(slots), *self.stored.shape[1:]), dtype=np.uint8)
         pixels[slots != NO_SLOT] = self.stored[slots[slots != NO_SLOT]]
         return pixels

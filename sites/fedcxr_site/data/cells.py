@@ -15,7 +15,7 @@ _UNITS_A_YEAR = {"": 1, "y": 1, "m": 12, "w": 365.25 / 7, "d": 365.25}
 _AGE = re.compile(
     r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(|y(?:rs?|ears?)?|m(?:o|onths?)?|w(?:eeks?)?|d(?:ays?)?)"
 )
-_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
+_WHOLE_NUMBER = re.compile(r"(\d++)(?:[.,]0+)?")
 _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?e\+\d+")
 _SPLITS: dict[str, SplitName] = {
     "train": "train",
@@ -38,7 +38,7 @@ def token(text: str) -> str:
     """As `fold`, and 007, 7 and 7.0 are one: a spreadsheet turns each into the others."""
     text = fold(text)
     number = _WHOLE_NUMBER.fullmatch(text)
-    return number[1] if number else text
+    return (number[1].lstrip("0") or "0") if number else text
 
 
 def is_stated(text: str) -> bool:

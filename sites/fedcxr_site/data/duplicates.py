@@ -41,26 +41,35 @@ def near_duplicates(signatures: Sequence[bytes]) -> list[tuple[int, int]]:
     A pair that differs in a tenth of its bits is missed twice in a million.
     """
     words = np.frombuffer(b"".join(signatures), dtype=np.uint64).reshape(-1, BITS // 64)
+    halves = words[:, : BITS // 128].copy()
     group = np.arange(len(words))
     pairs: set[tuple[int, int]] = set()
-    for band in words.view(np.uint16).T:
+    for band in words.view(np.uint16).T.copy():
         order = np.argsort(band, kind="stable")
-        keys, ordered = band[order], words.take(order, axis=0)
+        keys, ordered = band[order], halves.take(order, axis=0)
         starts = np.arange(len(keys))
         for gap in range(1, _MAX_NEIGHBOURS + 1):
             starts = starts[starts + gap < len(keys)]
             starts = starts[keys[starts] == keys[starts + gap]]
             if not len(starts):
                 break
-            differences = ordered.take(starts, axis=0) ^ ordered.take(starts + gap, axis=0)
-            counts = np.einsum("ij->i", np.bitwise_count(differences), dtype=np.uint16)
-            close = starts[counts <= MAX_DIFFERING_BITS]
+            # Half of the bits rule out nearly every pair.
+            close = starts[_are_close(ordered, starts, starts + gap)]
+            close = close[_are_close(words, order[close], order[close + gap])]
             close = close[group[order[close]] != group[order[close + gap]]]
             if len(close):
                 first, second = order[close], order[close + gap]
                 pairs.update(zip(first.tolist(), second.tolist(), strict=True))
                 group = connect(group, first, second)
     return sorted(pairs)
+
+
+def _are_close(
+    words: NDArray[np.uint64], first: NDArray[np.int64], second: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    differences = words.take(first, axis=0) ^ words.take(second, axis=0)
+    counts = np.einsum("ij->i", np.bitwise_count(differences), dtype=np.uint16)
+    return np.asarray(counts <= MAX_DIFFERING_BITS)
 
 
 def connect(

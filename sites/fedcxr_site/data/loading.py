@@ -1,10 +1,8 @@
 """What training and prediction call to get films."""
 
-import gc
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +15,7 @@ from fedcxr_site.data.dataset import Pixels, SiteData
 from fedcxr_site.data.formats import format_for
 from fedcxr_site.data.listing import list_films
 from fedcxr_site.data.problems import Problem, count_reasons
-from fedcxr_site.data.survey import Survey, survey
+from fedcxr_site.data.survey import Survey, no_full_collections, survey
 from fedcxr_site.data.tables import FILM_COLUMNS, KNOWN_COLUMNS
 
 _FAULTS_SHOWN = 10
@@ -34,18 +32,7 @@ class Films:
     left_out: Sequence[Problem]
 
 
-@contextmanager
-def _no_full_collections() -> Iterator[None]:
-    """Each would visit every film's objects again, and find nothing to free."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], 10**6)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@_no_full_collections()
+@no_full_collections()
 def load_site_data(
     source: DataSource,
     *,

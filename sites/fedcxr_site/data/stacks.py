@@ -38,8 +38,9 @@ def refuse_size(slices: int, rows: int, columns: int) -> None:
 
 def composition(units: NDArray[Any]) -> NDArray[np.float64]:
     """A slice's shares of air, of tissue, and of what lung becomes if it is rescaled twice."""
-    sample = units[::2, ::2]
-    return np.array([((sample >= low) & (sample <= high)).mean() for low, high in _RANGES])
+    sample = units[::2, ::2].astype(np.float32)
+    counts = [np.count_nonzero((sample >= low) & (sample <= high)) for low, high in _RANGES]
+    return np.array(counts) / sample.size
 
 
 def refuse_other_units(compositions: Sequence[NDArray[np.float64]]) -> None:

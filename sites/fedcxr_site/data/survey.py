@@ -1,8 +1,10 @@
 """Reading everything that a site holds, and sorting it into usable films and problems."""
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -39,14 +41,16 @@ class Film:
     patient_id: str  # empty if nothing names the patient
     given_split: SplitName | None
     mask: Reading | None = None
+    patient_key: str = field(init=False)
 
-    @property
-    def patient_key(self) -> str:
-        """Never the file's name, which changes with the folder and may hold the label."""
+    def __post_init__(self) -> None:
+        # Never the file's name, which changes with the folder and may hold the label.
         if self.patient_id:
-            return f"patient {self.patient_id}"
-        study = self.image.header.get("study_uid")
-        return f"study {study}" if study else f"film {self.image.digest.hex()}"
+            self.patient_key = f"patient {self.patient_id}"
+        elif study := self.image.header.get("study_uid"):
+            self.patient_key = f"study {study}"
+        else:
+            self.patient_key = f"film {self.image.digest.hex()}"
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,17 @@ class Survey:
             row: name for rows, name in zip(self.patients, names, strict=True) for row in rows
         }
         return [by_row[row] for row in range(len(self.films))]
+
+
+@contextmanager
+def no_full_collections() -> Iterator[None]:
+    """Each would visit every film's objects again, and find nothing to free."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 10**6)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def survey(
