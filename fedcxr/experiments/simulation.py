@@ -1,5 +1,6 @@
 """A whole federation on one machine or Ray cluster."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -18,15 +19,28 @@ from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
 
 _MAX_WORKERS = 8  # Each holds its own copy of torch.
+_STEPS_TO_START_A_WORKER = 25  # It takes about as long as these training steps.
 
 
 def fit_to_machine(config: Config) -> Config:
     """Threads do not follow the number of workers, since they alone change a result's rounding."""
     sites, chosen = len(config.sites), config.simulation
     threads = chosen.threads or max(1, cores() // min(sites, _MAX_WORKERS))
-    affordable = min(max(1, cores() // threads), _MAX_WORKERS)
-    workers = min(sites, affordable if chosen.workers is None else chosen.workers)
+    workers = _best_workers(config, threads) if chosen.workers is None else chosen.workers
+    workers = min(sites, workers)
     return config.model_copy(update={"simulation": Simulation(workers=workers, threads=threads)})
+
+
+def _best_workers(config: Config, threads: int) -> int:
+    """One for each core; more if cores would idle for long while the last sites take their turn."""
+    sites, affordable = len(config.sites), min(max(1, cores() // threads), _MAX_WORKERS)
+    # Threads that lack a core keep the others spinning, and one turn in four is little to save.
+    if threads > 1 or not affordable < sites < 3 * affordable:
+        return affordable
+    enough = math.ceil(sites / (sites // affordable))
+    idle_steps = (-sites % affordable) * config.rounds * config.training.local_steps
+    repays = idle_steps > _STEPS_TO_START_A_WORKER * (enough - affordable)
+    return enough if repays and enough <= _MAX_WORKERS else affordable
 
 
 def require_data(config: Config) -> None:
@@ -41,11 +55,15 @@ def require_data(config: Config) -> None:
 
 
 def share_out(config: Config, workers: int) -> list[list[str]]:
-    """Deal the sites to workers, the largest first, each to the worker with least to do."""
+    """Deal the sites, the largest first, each to the worker with the fewest films.
+
+    A small site trains for as many steps as a large one, so no worker gets over its share of sites.
+    """
     sizes = {name: _rough_size(site.data) for name, site in config.sites.items() if site.data}
     shares: list[list[str]] = [[] for _ in range(workers)]
     for name in sorted(sizes, key=lambda name: -sizes[name]):
-        min(shares, key=lambda share: sum(sizes[site] for site in share)).append(name)
+        with_room = (share for share in shares if len(share) < len(sizes) / workers)
+        min(with_room, key=lambda share: sum(sizes[site] for site in share)).append(name)
     return shares
 
 
