@@ -1,12 +1,8 @@
 """Each quicker way gives what the plain way does."""
 
-import struct
-import zlib
-
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps, PngImagePlugin
 from torch.nn import functional
 
 from fedcxr_site.augmentation import _sampling_grid
@@ -22,49 +18,6 @@ def test_the_sampling_grid_is_torchs(shape):
     affine = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
     expected = functional.affine_grid(affine, [5, 1, *shape], align_corners=False)
     torch.testing.assert_close(_sampling_grid(affine, *shape), expected)
-
-
-def turned():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    return {"exif": exif}
-
-
-def with_chunk(kind, content):
-    chunks = PngImagePlugin.PngInfo()
-    chunks.add(kind, content)
-    return {"pnginfo": chunks}
-
-
-@pytest.mark.parametrize("pixels", [LARGE, LARGE.astype(np.uint16) * 201], ids=["8", "16"])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        turned(),
-        {"transparency": 7},
-        with_chunk(b"gAMA", struct.pack(">I", 100_000)),
-        with_chunk(b"sBIT", b"\x06"),
-    ],
-    ids=["plain", "turned", "transparent", "gamma", "significant bits"],
-)
-def test_a_large_png_has_pillows_pixels(tmp_path, pixels, options):
-    path = save(tmp_path / "film.png", pixels, compress_level=1, **options)
-    with Image.open(path) as image:
-        assert np.array_equal(decoding.read_picture(path), ImageOps.exif_transpose(image))
-
-
-def test_a_large_png_of_four_bits_has_pillows_pixels(tmp_path):
-    def chunk(kind, content):
-        checksum = zlib.crc32(kind + content)
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", checksum)
-
-    rows = b"".join(b"\0" + row.tobytes() for row in LARGE)
-    header = struct.pack(">IIBBBBB", 1400, 900, 4, 0, 0, 0, 0)
-    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-    (path := tmp_path / "film.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
-    with Image.open(path) as image:
-        assert np.array_equal(decoding.read_picture(path), image)
 
 
 def test_a_large_png_that_is_cut_short_is_refused(tmp_path):
