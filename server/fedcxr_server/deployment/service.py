@@ -77,7 +77,11 @@ class Service:
                     f"{problem}, so the quorum cannot be met. Run `fedcxr provision` with this "
                     "config, or lower `federation.quorum`."
                 )
-            logger.warning("%s.", problem)
+            logger.warning(
+                "%s. Such a site is waited for like any other. Register a key with `fedcxr "
+                "provision`, or shorten `federation.join_deadline` and `silence_deadline`.",
+                problem,
+            )
 
     def _announce(self, phase: str, state: ServerState) -> None:
         rounds = self._folder.config.rounds

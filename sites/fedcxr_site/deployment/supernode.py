@@ -114,7 +114,7 @@ class _Client(FleetHttpClient):
         response = super()._send(context, stream=stream)
         if response.status_code == httpx.codes.UNAUTHORIZED:
             # Flower would end the process as if it had been asked to, without saying why.
-            raise httpx.TransportError("refused")
+            raise httpx.TransportError("The server refused a request from this site.")
         return response
 
 
