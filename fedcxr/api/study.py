@@ -1,9 +1,14 @@
 """What the two studies share."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
+from fedcxr.config.run import Config, Simulation
 from fedcxr.config.study import ComparePlan, TransferPlan
 
 if TYPE_CHECKING:
@@ -34,13 +39,29 @@ def conduct(
     from fedcxr.experiments.simulation import require_data
 
     require_data(plan.shared)
-
-    from fedcxr.experiments.studies.compare import run_compare
-    from fedcxr.experiments.studies.transfer import run_transfer
-
     path = Path(out).resolve()
-    with stage_bars(shown=progress) as observe:
+    with _started_early(plan.shared, ray_address, resume), stage_bars(shown=progress) as observe:
+        from fedcxr.experiments.studies.compare import run_compare
+        from fedcxr.experiments.studies.transfer import run_transfer
+
         options: dict[str, Any] = {"resume": resume, "ray_address": ray_address, "observe": observe}
         if isinstance(plan, TransferPlan):
             return Study(path, plan, run_transfer(plan, path, **options))
         return Study(path, plan, run_compare(plan, path, **options))
+
+
+@contextmanager
+def _started_early(config: Config, ray_address: str | None, resume: bool) -> Iterator[None]:
+    """Workers import torch while this process does. A resumed study may need none of them."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    from fedcxr.api.simulate import _warmed_up
+    from fedcxr.experiments.studies.workbench import local_workers
+
+    machine = Simulation(workers=0 if resume else local_workers(config.simulation))
+    with (
+        # Read as timm is imported, and a private Ray's workers have another HOME.
+        mock.patch.dict(os.environ, HF_HUB_CACHE=HF_HUB_CACHE),
+        _warmed_up(config.model_copy(update={"simulation": machine}), ray_address),
+    ):
+        yield

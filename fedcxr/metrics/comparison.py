@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from fedcxr.metrics.intervals import by_patient
 from fedcxr.metrics.ranking import placements
@@ -40,11 +40,13 @@ def delong_test(parts: Sequence[tuple[float, float]]) -> tuple[float, float]:
     difference, error = float(differences.mean()), math.sqrt(variances.sum()) / len(parts)
     if error < 1e-12:
         return difference, 1.0 if abs(difference) < 1e-12 else math.nan
-    return difference, float(2 * stats.norm.sf(abs(difference) / error))
+    return difference, float(2 * special.ndtr(-abs(difference) / error))
 
 
 def mcnemar(first_is_right: Array, second_is_right: Array, patients: Array) -> float:
     """McNemar's exact test, in which all of a patient's films change sides together."""
+    from scipy import stats  # Slow to import, and most studies never come here.
+
     margins = np.abs(net := by_patient(1.0 * first_is_right - second_is_right, patients))
     chances = np.ones(1)  # of each sum of the margins that fall to the first classifier
     for margin, count in zip(*np.unique(margins[margins > 0], return_counts=True), strict=True):

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from fedcxr.records import Array
 
@@ -111,7 +111,7 @@ class Figure:
         return Bounds(*np.quantile(means, [1 - _QUANTILE, _QUANTILE]).tolist())
 
     def _bounds(self, variance: float, freedom: float) -> Bounds:
-        estimate, t = self.estimate, float(stats.t.ppf(_QUANTILE, freedom))
+        estimate, t = self.estimate, float(special.stdtrit(freedom, _QUANTILE))
         if not self.is_share:
             reach = max(t * math.sqrt(variance), self.least_reach)
             return Bounds(estimate - reach, estimate + reach)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fedcxr_server.report.blocks import Cell
@@ -13,9 +14,10 @@ SIGNED = "+.3f"
 
 
 def rows_of(table: pd.DataFrame, **equal: Any) -> list[Row]:
+    kept = np.ones(len(table), bool)
     for column, value in equal.items():
-        table = table[table[column] == value]
-    return table.to_dict("records")
+        kept &= table[column].to_numpy() == value
+    return table[kept].to_dict("records")
 
 
 def row_of(table: pd.DataFrame, **equal: Any) -> Row:

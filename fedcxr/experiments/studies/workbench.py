@@ -116,6 +116,13 @@ def do_jobs(
                 observe(name, done := done + 1, len(jobs))
 
 
+def local_workers(machine: Simulation) -> int:
+    """How many a private Ray has, if there are jobs for them all."""
+    if machine.workers is not None:
+        return machine.workers
+    return min(cores() // (machine.threads or 1), _MAX_DEFAULT_WORKERS) or 1
+
+
 @contextmanager
 def _workers(
     folder: StudyFolder, machine: Simulation, ray_address: str | None, most: int
@@ -127,7 +134,7 @@ def _workers(
         bench = Workbench(folder, threads, HF_HUB_CACHE)
         yield lambda jobs: map(bench.do, jobs)
         return
-    local = min(machine.workers or min(cores() // threads, _MAX_DEFAULT_WORKERS) or 1, most)
+    local = min(local_workers(machine), most)
     with ray_cluster(ray_address, local), ExitStack() as cleanup:
         import ray
 
