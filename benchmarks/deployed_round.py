@@ -1,11 +1,11 @@
 """What a deployed round costs beyond training: fedcxr against stock Flower, taking turns.
 
-Both move the compact network's weights to two sites and back, over TLS on loopback with node
+Both move a network's weights to two sites and back, over TLS on loopback with node
 authentication. Stock Flower's ClientApp imports torch and timm and echoes the weights, cut into
 30 arrays. fedcxr's round is a real one at its smallest (one step on ten films, validation, audit
 log and checkpoints), so its figure is an upper bound.
 
-    python benchmarks/deployed_round.py [--turns 2]
+    python benchmarks/deployed_round.py [--turns 2] [--encoder compact]
 """
 
 import argparse
@@ -28,6 +28,7 @@ import yaml
 import fedcxr
 import fedcxr.offline
 from fedcxr.bundle import Bundle
+from fedcxr.config.model import Architecture
 from fedcxr.experiments.phantoms import CLASSES, Hospital, write_site
 
 SITES = ("north", "south")
@@ -102,12 +103,12 @@ def running(line: str, folder: Path, home: str, **options) -> Iterator[subproces
             process.kill()
 
 
-def provision(folder: Path) -> int:
+def provision(folder: Path, encoder: str) -> int:
     hospital, port = Hospital(films=40, prevalence=0.5), free_port()
     config = {
         "task": {"classes": list(CLASSES)},
         "sites": {site: {"data": str(write_site(folder / site, hospital, 32))} for site in SITES},
-        "model": {"encoder": "compact", "image_size": 32},
+        "model": {"encoder": encoder, "image_size": 32},
         "rounds": ROUNDS["fedcxr"],
         "training": {"local_steps": 1, "batch_size": 10},
         "selection": {"method": "last"},
@@ -176,11 +177,13 @@ def time_stock(folder: Path, port: int, numbers: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--encoder", default=Architecture().encoder)
+    given = parser.parse_args()
     seconds: dict[str, list[float]] = {name: [] for name in ROUNDS}
-    for _ in range(parser.parse_args().turns):
+    for _ in range(given.turns):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            port = provision(folder)
+            port = provision(folder, given.encoder)
             seconds["fedcxr"] += time_fedcxr(folder)
             numbers = sum(array.size for array in Bundle.load(folder / "run").weights.values())
             seconds["stock"] += time_stock(folder, port, numbers)
