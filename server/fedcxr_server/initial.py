@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config
@@ -21,6 +22,7 @@ logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
 _FINDER_WEIGHT = 1.0
+_SETTLING_PIXELS = 2**18
 
 
 def build_start(config: Config) -> Start:
@@ -28,6 +30,8 @@ def build_start(config: Config) -> Start:
     with torch_threads(1), torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(config.seed, "initial weights"))
         network = Network(config.model, len(config.task.classes), _encoder(config))
+        if config.model.weights == "none" and config.training.batch_norm != "frozen":
+            _settle_batch_norms(network)
     nn.init.zeros_(network.head.weight)
     nn.init.zeros_(network.head.bias)
     if config.model.finder and (painted := config.opacities):
@@ -36,6 +40,24 @@ def build_start(config: Config) -> Start:
             network.head.weight.data[config.task.classes.index(name), -1] = sign * _FINDER_WEIGHT
     roles = assign_roles(network, config.training)
     return Start(weights=network.tensors(), shared=roles.shared, parameters=roles.shared_parameters)
+
+
+def _settle_batch_norms(network: Network) -> None:
+    """On cloudy noise, whose statistics are roughly a film's.
+
+    Under their first statistics, features are a thousand times smaller than after one round, and
+    the standardisation that was fitted to them would magnify every later logit as much.
+    """
+    size = network.architecture.image_size
+    count = max(4, _SETTLING_PIXELS // size**2)
+    clouds = [
+        functional.interpolate(torch.randn(count, 1, grain, grain), size, mode="bilinear")
+        / grain**0.7
+        for grain in (2, 4, 8, 16, 32)
+    ]
+    images = (0.5 + 0.3 * torch.stack(clouds).sum(0)).clamp(0, 1)
+    for part in filter(None, (network.encoder, network.finder)):
+        torch.optim.swa_utils.update_bn([images], part)
 
 
 def _encoder(config: Config) -> Encoder:
