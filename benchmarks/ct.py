@@ -181,6 +181,7 @@ def paper_step() -> None:
     from fedcxr.methods.terms import Batch
     from fedcxr_site.augmentation import augment
     from fedcxr_site.runner import Runner
+    from fedcxr_site.state import Learnt
     from fedcxr_site.trainer import Objective, train
 
     config, cpu = load_config(CONFIGS / "ct-covid-centres.yaml"), torch.device("cpu")
@@ -192,7 +193,7 @@ def paper_step() -> None:
     parameters = dict(runner.network.named_parameters())
     loss = Classification(config.training, np.full(2, 0.5), cpu)
     objective = Objective([loss], torch.optim.AdamW(parameters.values()))
-    train(runner, parameters, [batch], [objective], config.training, 1)
+    train(runner, parameters, [batch], [objective], config.training, Learnt())
 
 
 def write_large_scans(series: Path, folder: Path) -> None:

@@ -148,9 +148,8 @@ class LocalRound:
         objectives: list[Objective],
         forward: Callable[[torch.Tensor], Outputs] | None = None,
     ) -> None:
-        settings, scale = self._recipe.training, self._learnt.loss_scale
-        scale = train(self._runner, parameters, batches, objectives, settings, scale, forward)
-        self._learnt = self._learnt.replace(loss_scale=scale)
+        runner, settings, learnt = self._runner, self._recipe.training, self._learnt
+        self._learnt = train(runner, parameters, batches, objectives, settings, learnt, forward)
 
     def _limited(self, importance: Array) -> Array:
         patients = self._data.patients[self._training]

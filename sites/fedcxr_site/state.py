@@ -17,6 +17,7 @@ class Learnt(Record):
     optimisers: list[Tensors] = Field(default_factory=list)
     finder_optimiser: Tensors = Field(default_factory=dict)
     loss_scale: float = 256.0  # for mixed precision
+    steps_at_scale: int = 0  # since it last changed
     group_scores: dict[str, float] = Field(default_factory=dict)  # of groups too small to report
 
 

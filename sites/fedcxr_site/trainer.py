@@ -11,6 +11,10 @@ from fedcxr.methods.terms import Batch, Term
 from fedcxr.models.network import Outputs
 from fedcxr.models.roles import batch_norms
 from fedcxr_site.runner import Runner
+from fedcxr_site.state import Learnt
+
+_STEPS_TO_DOUBLE = 100  # the loss scale. torch's 2,000 are more than most runs have.
+_STEPS_AT_SCALE = "_growth_tracker"
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,10 @@ def train(
     batches: Iterable[Batch],
     objectives: Sequence[Objective],
     settings: Training,
-    loss_scale: float,
+    learnt: Learnt,
     forward: Callable[[Tensor], Outputs] | None = None,
-) -> float:
-    """Step each objective on each batch, changing `parameters`. Returns the next `loss_scale`.
+) -> Learnt:
+    """Step each objective on each batch, changing `parameters`. Updates `learnt`'s loss scale.
 
     `forward` runs a part of the network in place of the whole.
     """
@@ -43,7 +47,10 @@ def train(
         # A parameter that no loss reaches still has a gradient for terms to adjust.
         parameter.requires_grad_().grad = torch.zeros_like(parameter)
 
-    scaler = torch.amp.GradScaler(device, loss_scale, enabled=runner.mixed_precision)
+    scaler = torch.amp.GradScaler(
+        device, learnt.loss_scale, growth_interval=_STEPS_TO_DOUBLE, enabled=runner.mixed_precision
+    )
+    scaler.load_state_dict(scaler.state_dict() | {_STEPS_AT_SCALE: learnt.steps_at_scale})
     for batch in batches:
         for objective in objectives:
             with torch.autocast(device, torch.float16, enabled=runner.mixed_precision):
@@ -59,4 +66,6 @@ def train(
             scaler.step(objective.optimiser)
             scaler.update()
     network.zero_grad()
-    return scaler.get_scale() if runner.mixed_precision else loss_scale
+    if state := scaler.state_dict():
+        return learnt.replace(loss_scale=state["scale"], steps_at_scale=state[_STEPS_AT_SCALE])
+    return learnt

@@ -11,6 +11,7 @@ from fedcxr.protocol import Trained
 from fedcxr_site.data.loading import load_site_data
 from fedcxr_site.prediction import open_model
 from fedcxr_site.runner import Runner
+from fedcxr_site.state import Learnt, SiteState
 from tests.runs import TINY_BATCH_NORM, digest, read_table, rounds, save_table, weights
 
 EXACT = {"aggregation.compression": False}
@@ -124,8 +125,10 @@ def test_batch_norm_statistics_follow_the_policy(simulate):
         for policy in ("frozen", "shared", "per-site")
     }
     assert (weights(runs["frozen"])[name] == 1).all()
-    assert (weights(runs["shared"])[name] != 1).all() and (weights(runs["shared"])[name] > 0).all()
-    assert (weights(runs["per-site"])[name] == 1).all()
+    first = weights(simulate(TINY_BATCH_NORM | {"rounds": 0}))[name]
+    shared = weights(runs["shared"])[name]
+    assert (shared != first).all() and (shared > 0).all()
+    assert (weights(runs["per-site"])[name] == first).all()
     north, south = (
         Profile.load(profile_path(runs["per-site"].path, s)) for s in ("north", "south")
     )
@@ -241,21 +244,40 @@ def test_a_group_that_is_seldom_drawn_still_moves(simulate):
     assert all(weight != pytest.approx(0.25) for weight in run.summary["dro"]["weights"].values())
 
 
+def use_half_precision(monkeypatch):
+    build = Runner.__init__
+
+    def in_half_precision(runner, *arguments, **options):
+        build(runner, *arguments, **options)
+        runner.mixed_precision = True
+
+    monkeypatch.setattr(Runner, "__init__", in_half_precision)
+
+
 def test_mixed_precision_takes_nearly_the_same_step(simulate, monkeypatch):
     """A GPU's half-precision path, driven on whatever device there is."""
     settings = FULL_BATCH_SGD | {"rounds": 1, "model.segmentation": True}
     settings |= {"aggregation.method": "scaffold", "training.batch_size": 16}
     start, full = weights(simulate(settings | {"rounds": 0})), weights(simulate(settings))
-    build = Runner.__init__
-
-    def in_half_precision(runner, *arguments):
-        build(runner, *arguments)
-        runner.mixed_precision = True
-
-    monkeypatch.setattr(Runner, "__init__", in_half_precision)
+    use_half_precision(monkeypatch)
     half = weights(simulate(settings))
 
     def distance(one, other):
         return np.sqrt(sum(np.square(one[name] - other[name]).sum() for name in one))
 
     assert distance(half, full) < 0.2 * distance(full, start)
+
+
+def test_an_untrained_encoders_loss_does_not_explode_when_its_statistics_move(simulate):
+    untrained = {"encoder": "mobilenetv3_small_100", "weights": "none", "image_size": 64}
+    run = simulate({"model": untrained, "rounds": 3, "training.local_steps": 10})
+    losses = [scores["loss"] for line in rounds(run) for scores in line["validation"].values()]
+    assert len(losses) >= 4 and max(losses) < 3
+
+
+def test_the_loss_scale_grows_again_over_rounds_that_are_each_too_short(simulate, monkeypatch):
+    use_half_precision(monkeypatch)
+    monkeypatch.setattr("fedcxr_site.trainer._STEPS_TO_DOUBLE", 4)
+    run = simulate({"rounds": 2, "training.local_steps": 3})
+    learnt = SiteState.load(run.path / "sites" / "north" / "state.safetensors").learnt
+    assert (learnt.loss_scale, learnt.steps_at_scale) == (2 * Learnt().loss_scale, 2)
