@@ -22,7 +22,7 @@ _GLANCE = 64  # numbers, which rule out nearly every array that was not rounded
 
 class _Coded(Record):
     exponent: int = Field(ge=-126, le=127)
-    shape: tuple[NonNegativeInt, ...]
+    shape: tuple[NonNegativeInt, ...] = Field(max_length=8)
 
 
 _Layout = TypeAdapter(dict[str, _Coded])

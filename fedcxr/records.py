@@ -65,7 +65,7 @@ class Record(BaseModel):
         try:
             arrays = (apart or {}) | safetensors.numpy.load(content)
             return cls.model_validate(json.loads(arrays.pop("document").tobytes()), context=arrays)
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        except (safetensors.SafetensorError, KeyError, ValueError, RecursionError) as error:
             raise UnreadableRecord(f"not a readable {cls.__name__}") from error
 
     def replace(self, **changes: Any) -> Self:

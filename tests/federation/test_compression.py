@@ -11,7 +11,7 @@ from fedcxr.coding import decode, encode
 from fedcxr.methods.aggregation import RunningSum
 from fedcxr.methods.rounding import round_tensor
 from fedcxr.protocol import Train, Trained
-from fedcxr.records import UnreadableRecord
+from fedcxr.records import UnreadableRecord, as_file
 from fedcxr.wire import Packer, pack, size, unpack
 from tests.runs import TINY_BATCH_NORM, weights
 
@@ -134,3 +134,13 @@ def test_rounding_hides_no_divergence(simulate, wiretap, value, complaint):
     wiretap.tamper = spoil
     with pytest.raises(FedcxrError, match=complaint):
         simulate()
+
+
+def test_a_shape_or_a_document_that_is_absurdly_deep_is_refused():
+    layout = json.dumps({"0": {"exponent": 0, "shape": [1] * 9}}).encode()
+    parts = {"layout": layout, "codes": zlib.compress(b"\0")}
+    content = safetensors.numpy.save({k: np.frombuffer(v, np.uint8) for k, v in parts.items()})
+    with pytest.raises(UnreadableRecord):
+        decode(content, 1000)
+    with pytest.raises(UnreadableRecord):
+        Trained.from_bytes(as_file(b"[" * 100_000, {}))
