@@ -31,6 +31,7 @@ ROWS = {
 }
 LINES = (
     ("auroc", "after_start_up", f"To reach and hold AUROC {TARGET}, after start-up"),
+    ("auroc", "after_decoding", "... if fedcxr's decoding counts as start-up"),
     ("auroc", "start_up", "... start-up"),
     ("auroc", "from_launch", "... from launch"),
     ("auroc", "wall", "... whole process"),
@@ -39,7 +40,7 @@ LINES = (
     ("large", "cpu", "... CPU seconds"),
     ("small", "wall", "The same work from 256 px files"),
     ("small", "cpu", "... CPU seconds"),
-    ("gpu", "a_round", "A round at one site, on the GPU if there is one"),
+    ("gpu", "images_a_second", "Training on a GPU, in images a second"),
     ("predict", "wall", "`predict` on DICOM files"),
     ("predict", "cpu", "... CPU seconds"),
     ("help", "help", "`fedcxr --help`"),
@@ -71,7 +72,7 @@ def report(bench: Bench) -> None:
             table += [] if title.startswith("...") else [[title, "unmeasured", "", "", "", ""]]
             continue
         ratios = [
-            min(theirs) / run[figure]
+            run[figure] / max(theirs) if figure == "images_a_second" else min(theirs) / run[figure]
             for seed, run in ours.items()
             if (theirs := [peer[seed][figure] for peer in runs.values() if seed in peer])
             and min(*theirs, run[figure]) < math.inf

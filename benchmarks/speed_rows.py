@@ -8,16 +8,13 @@ import shutil
 import site
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-from unittest import mock
 
 import yaml
-from harness import splits_of
 from speed_inputs import CLASSES, cohort_films, dicom_folder, split_tables
 from stopwatch import fresh_environment, time_command
 
@@ -91,7 +88,8 @@ class Bench:
 
         def note_models() -> bool:
             if (rounds := self.folder / "run" / "rounds.jsonl").exists():  # once all have joined
-                seen.setdefault(rounds.read_text().count("\n"), time.time())
+                with rounds.open() as log:
+                    seen.setdefault(log.read().count("\n"), os.fstat(log.fileno()).st_mtime)
             return False
 
         timing = self._simulate(config, note_models)
@@ -103,13 +101,10 @@ class Bench:
             for line in self._rounds()
         ]
         # Sites decode before they join. That is no part of the peers' start-up, so nor of ours.
-        with tempfile.TemporaryDirectory() as cold, mock.patch.dict(os.environ, FEDCXR_CACHE=cold):
-            started = time.process_time()
-            for name in tables:
-                splits_of(config, name)
-            decoding = (time.process_time() - started) / min(cores(), len(tables))
-        ready = min(seen.values()) - decoding
-        return timing | reaching(curve, timing["launched"], ready) | {"decoding": decoding}
+        ready = (self.folder / "cache" / "images").stat().st_mtime
+        figures = reaching(curve, timing["launched"], ready)
+        decoding = min(seen.values()) - ready
+        return timing | figures | {"after_decoding": figures["after_start_up"] - decoding}
 
     def small(self, contender: str, seed: int, pixels: int | None = None) -> Figures:
         tables = split_tables(self.films, self.inputs, USUAL_SPLIT, seed, pixels)
@@ -119,6 +114,10 @@ class Bench:
         return self.small(contender, seed, self.sizes["pixels"])
 
     def gpu(self, contender: str, seed: int) -> Figures:
+        import torch
+
+        if self.given.size == "full" and not torch.cuda.is_available():
+            sys.exit("The gpu row needs a GPU. `--size tiny` checks on a CPU that it runs.")
         split = {"validation": 0.0, "test": 0.0}
         tables = split_tables({"shenzhen": self.films["shenzhen"]}, self.inputs, split, seed)
         steps, batch = (GPU_STEPS, GPU_BATCH) if self.given.size == "full" else (2, 16)
@@ -128,7 +127,7 @@ class Bench:
         else:
             rounds = [line["end"] - line["start"] for line in self._peer_log()]
         seconds = fmean(rounds[1:])  # The first round warms up.
-        return timing | {"a_round": seconds, "images_a_second": steps * batch / seconds}
+        return timing | {"images_a_second": steps * batch / seconds}
 
     def predict(self, contender: str, seed: int) -> Figures:
         count, pixels = self.sizes["dicoms"], self.sizes["pixels"]
@@ -236,6 +235,7 @@ class Bench:
         self, command: list[Any], job: dict[str, Any] | None = None, *watch: Callable[[], bool]
     ) -> Figures:
         with fresh_environment() as environment:
+            environment["FEDCXR_CACHE"] = str(self.folder / "cache")
             if job:
                 paths = filter(None, (str(PEERS), os.environ.get("PYTHONPATH")))
                 environment |= {"PEER_JOB": json.dumps(job), "PYTHONPATH": os.pathsep.join(paths)}
@@ -285,6 +285,7 @@ def reaching(curve: list[tuple[float, float]], launched: float, ready: float) ->
     return {
         "start_up": ready - launched,
         "after_start_up": when - ready,
+        "after_decoding": when - ready,  # A peer decodes as it trains.
         "from_launch": when - launched,
         "aurocs": aurocs,
     }
