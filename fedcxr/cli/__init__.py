@@ -1,6 +1,7 @@
 """The shell's view of `fedcxr.api`. Each command is a module with `add_parser`."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in COMMANDS:
         command.add_parser(commands)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser.parse_args(arguments)
     options.arguments = sys.argv[1:] if arguments is None else arguments
     for package in ("fedcxr", "fedcxr_site", "fedcxr_server"):
