@@ -4,14 +4,7 @@ import ctypes
 import os
 import platform
 
-# glibc would hand each film and feature map back to the system, and fault in new pages for the
-# next. Each setting has a variable, which a new process reads, and a number in malloc.h.
-_ALLOCATOR = (
-    ("MALLOC_TRIM_THRESHOLD_", -1, 2**30),
-    ("MALLOC_MMAP_THRESHOLD_", -3, 2**30),
-    ("MALLOC_ARENA_MAX", -8, 1),  # A thread's own heap ignores the trim threshold.
-)
-REUSE_FREED_MEMORY = {variable: str(value) for variable, _, value in _ALLOCATOR}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def cores() -> int:
@@ -23,7 +16,10 @@ def decoding_threads() -> int:
 
 
 def reuse_freed_memory() -> None:
-    """In this process. Those that it starts need REUSE_FREED_MEMORY in their environment."""
+    """glibc would hand each film and feature map back to the system, and fault in new pages."""
     if platform.libc_ver()[0] == "glibc":
-        for _, number, value in _ALLOCATOR:
-            ctypes.CDLL(None).mallopt(number, value)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 2**25)  # Older releases refuse any more than this.
+        libc.mallopt(_MMAP_THRESHOLD, 2**30)
+        libc.mallopt(_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_ARENA_MAX, 1)  # A thread's own heap ignores the trim threshold.

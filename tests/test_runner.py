@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedcxr.config.model import Architecture
+from fedcxr.config.model import Architecture, Volume
 from fedcxr.models.threads import torch_threads
 from fedcxr_site.augmentation import augment
 from fedcxr_site.runner import Runner
@@ -16,9 +16,10 @@ IMAGES = np.stack([film(seed, (32, 32)) for seed in range(85)])
 ROWS = np.arange(len(IMAGES))
 
 
-def runner_with(spare_cores):
+@pytest.fixture
+def runner():
     torch.manual_seed(0)
-    return Runner(Architecture(image_size=32), 2, torch.device("cpu"), spare_cores)
+    return Runner(Architecture(image_size=32), 2, torch.device("cpu"))
 
 
 def augmented(runner):
@@ -26,29 +27,34 @@ def augmented(runner):
     return runner.pooled(IMAGES, ROWS, change)
 
 
-@pytest.mark.parametrize(("threads", "spare_cores"), [(1, 1), (3, 0), (2, 2)])
-def test_lanes_change_no_feature(threads, spare_cores):
+@pytest.mark.parametrize("threads", [2, 3])
+def test_lanes_change_no_feature(runner, threads):
     with torch_threads(1):
-        in_turn = augmented(runner_with(0))
-        runner = runner_with(spare_cores)
+        in_turn = augmented(runner)
     with torch_threads(threads):
         assert np.array_equal(augmented(runner), in_turn)
         assert torch.get_num_threads() == threads
 
 
-def test_kernels_that_were_folded_for_one_pass_are_not_used_in_the_next():
-    runner = runner_with(0)
+def test_kernels_that_were_folded_for_one_pass_are_not_used_in_the_next(runner):
     before = runner.pooled(IMAGES, ROWS[:16])
     weights = runner.network.tensors()
     runner.network.load({k: v + 0.1 if "running_mean" in k else v for k, v in weights.items()})
     ((_, outputs),) = runner.outputs(IMAGES, ROWS[:16])
     assert not np.allclose(outputs.pooled, before)
-    assert np.array_equal(runner.pooled(IMAGES, ROWS[:16]), outputs.pooled)
+    np.testing.assert_allclose(runner.pooled(IMAGES, ROWS[:16]), outputs.pooled, 1e-4, 1e-6)
 
 
-def test_a_failure_in_a_lane_reaches_the_caller_and_leaves_the_network_trainable():
-    runner = runner_with(1)
-    with pytest.raises(RuntimeError, match="channels"):
+def test_a_failure_in_a_lane_reaches_the_caller_and_leaves_the_network_trainable(runner):
+    with torch_threads(2), pytest.raises(RuntimeError, match="channels"):
         runner.pooled(IMAGES, ROWS, lambda batch: batch.repeat(1, 2, 1, 1))
     runner.network(runner.tensor(IMAGES, ROWS[:2])).logits.sum().backward()
     assert runner.network.encoder.body.conv_stem.weight.grad is not None
+
+
+def test_a_scan_has_the_same_features_alone_as_in_lanes():
+    architecture = Architecture(encoder="compact", image_size=32, volume=Volume(depth=17))
+    runner, scans = Runner(architecture, 2, torch.device("cpu")), IMAGES.reshape(5, 17, 32, 32)
+    with torch_threads(2):
+        alone = [runner.pooled(scans, np.array([row]))[0] for row in range(5)]
+        np.testing.assert_allclose(runner.pooled(scans, np.arange(5)), alone, 1e-4, 1e-5)

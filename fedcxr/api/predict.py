@@ -2,13 +2,11 @@
 
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedcxr.config.data import DataSource
 from fedcxr.config.loading import validate
-from fedcxr.config.model import COMPACT
 from fedcxr.errors import DataError, FedcxrError
 from fedcxr.files import inert, write_atomically
 from fedcxr.machine import decoding_threads, reuse_freed_memory
@@ -49,17 +47,15 @@ def predict(
         raise FedcxrError("This model draws no masks. Train one with `model.segmentation: true`.")
     profile = choose_profile(Path(run), bundle, site)
 
-    from fedcxr.models.libraries import import_torch
+    from fedcxr.models.libraries import importing_meanwhile
     from fedcxr_site.data.loading import load_films
 
     reuse_freed_memory()
     model, threads = bundle.architecture, decoding_threads()
-    with ThreadPoolExecutor(1) as meanwhile:
-        importing = meanwhile.submit(import_torch, with_timm=model.encoder != COMPACT)
+    with importing_meanwhile(model):
         found = load_films(
             Path(films), size=model.image_size, threads=threads, source=source, volume=model.volume
         )
-    importing.result()
     left_out = "".join(f"\n  {problem}" for problem in found.left_out[:10])
     if not found.names:
         wanted = "CT scan" if model.volume else "frontal chest film"

@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedcxr.config.loading import Overrides, load_config
-from fedcxr.config.model import COMPACT
-from fedcxr.config.run import Config, Modality
+from fedcxr.config.run import Modality
 from fedcxr.errors import ConfigError
 from fedcxr.experiments.pooled import split_pooled
 
@@ -57,6 +55,7 @@ def simulate(
 
     from fedcxr.api.progress import progress_bar
     from fedcxr.deployment.exporter import exporting
+    from fedcxr.experiments.preload import warmed_up
     from fedcxr.experiments.simulation import fit_to_machine, require_data, run_simulation
     from fedcxr_server.monitor import Monitor
     from fedcxr_server.roster import Roster
@@ -70,20 +69,7 @@ def simulate(
                 monitor = Monitor(folder, roster, observe)
                 with (
                     exporting(monitor.collect, metrics_port, metrics_host),
-                    _warmed_up(folder.config, ray_address),
+                    warmed_up(folder.config.model, folder.config.simulation.workers, ray_address),
                 ):
                     summary = run_simulation(folder, monitor.observe, ray_address, roster)
     return Run(path, summary)
-
-
-def _warmed_up(config: Config, ray_address: str | None) -> AbstractContextManager[None]:
-    """Importing torch takes longer than starting Ray, so both happen at once."""
-    from fedcxr.experiments.ray_cluster import ray_cluster
-    from fedcxr.models.libraries import import_torch
-
-    with_timm = config.model.encoder != COMPACT
-    if not config.simulation.workers:
-        import_torch(with_timm=with_timm)
-        return nullcontext()
-    preload = f"fedcxr.experiments.preload.{'with' if with_timm else 'without'}_timm"
-    return ray_cluster(ray_address, config.simulation.workers, preload)

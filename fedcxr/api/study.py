@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
-from fedcxr.config.run import Config, Simulation
+from fedcxr.config.run import Config
 from fedcxr.config.study import ComparePlan, TransferPlan
 
 if TYPE_CHECKING:
@@ -55,13 +55,13 @@ def _started_early(config: Config, ray_address: str | None, resume: bool) -> Ite
     """Workers import torch while this process does. A resumed study may need none of them."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from fedcxr.api.simulate import _warmed_up
+    from fedcxr.experiments.preload import warmed_up
     from fedcxr.experiments.studies.workbench import local_workers
 
-    machine = Simulation(workers=0 if resume else local_workers(config.simulation))
+    workers = 0 if resume else local_workers(config.simulation)
     with (
         # Read as timm is imported, and a private Ray's workers have another HOME.
         mock.patch.dict(os.environ, HF_HUB_CACHE=HF_HUB_CACHE),
-        _warmed_up(config.model_copy(update={"simulation": machine}), ray_address),
+        warmed_up(config.model, workers, ray_address),
     ):
         yield

@@ -20,7 +20,6 @@ import psutil
 
 from fedcxr.errors import FedcxrError
 from fedcxr.files import cache_folder
-from fedcxr.machine import REUSE_FREED_MEMORY
 
 _OBJECT_STORE_BYTES = 2**30
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -90,7 +89,7 @@ def _start(home: Path, workers: int, preload: str | None) -> None:
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
         "RAY_worker_niceness": "0",  # At Ray's 15, any other busy process starves the sites.
         "RAY_enable_metrics_collection": "0",
-        **REUSE_FREED_MEMORY,
+        "MALLOC_ARENA_MAX": "1",  # A worker has many threads before `reuse_freed_memory` runs.
     }
     if preload:
         environment |= {

@@ -4,7 +4,6 @@ import fedcxr.offline  # noqa: F401
 
 # isort: split
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -15,8 +14,8 @@ import ray
 from flwr.app import Error, Message
 
 from fedcxr.config.run import Config
-from fedcxr.errors import FedcxrError
 from fedcxr.experiments.grid import SimulatedGrid
+from fedcxr.experiments.ray_workers import Arrivals, actor_class, is_alive
 from fedcxr.experiments.worker import Outcome, Worker
 
 logger = logging.getLogger(__name__)
@@ -31,11 +30,11 @@ class RayGrid(SimulatedGrid):
     def __init__(self, config: Config, run: Path, shares: list[list[str]], threads: int) -> None:
         """`shares` lists each worker's sites."""
         super().__init__(config)
-        actor = ray.remote(Worker).options(num_cpus=1, num_gpus=_gpu_share(len(shares)))
-        self._hire = partial(actor.remote, config, run, threads)
+        self._hire = partial(actor_class(Worker, len(shares)).remote, config, run, threads)
         self._workers: dict[str, Any] = {}
         for sites in shares:
             self._workers |= dict.fromkeys(sites, self._hire())
+        self._arrivals = Arrivals(set(self._workers.values()))
         # Ray copies a request for each site, so most wait here, where they share their arrays.
         self._waiting: list[tuple[str, Message]] = []
         self._pending: dict[Any, tuple[Any, Message]] = {}  # future -> worker, request
@@ -49,6 +48,7 @@ class RayGrid(SimulatedGrid):
 
     def _receive(self, message_ids: Iterable[str]) -> list[Outcome]:
         """Waits a moment for a reply, so that polling costs nothing."""
+        self._arrivals.check()
         self._dispatch()
         asked = set(message_ids)
         futures = [f for f, (_, sent) in self._pending.items() if sent.metadata.message_id in asked]
@@ -76,25 +76,16 @@ class RayGrid(SimulatedGrid):
 
     def _move_sites_off(self, lost: Any) -> None:
         """The server then has them join again, and their state is in the run's folder."""
-        if not (sites := [site for site, worker in self._workers.items() if worker is lost]):
+        if lost not in (workers := list(dict.fromkeys(self._workers.values()))):
             return
         ray.kill(lost)
-        loads = Counter(worker for worker in self._workers.values() if worker is not lost)
+        # Others may have gone with the same node, and a site can be moved only so often.
+        alive = [worker for worker in workers if worker is not lost and is_alive(worker)]
+        sites = [site for site, worker in self._workers.items() if worker not in alive]
+        loads = Counter(worker for worker in self._workers.values() if worker in alive)
         where = "the other workers" if loads else "a new one, as soon as Ray has a free CPU"
         logger.warning("A Ray worker was lost. Moving %s to %s.", ", ".join(sites), where)
         loads = loads or Counter([self._hire()])
         for site in sites:
             self._workers[site] = worker = min(loads, key=loads.__getitem__)
             loads[worker] += 1
-
-
-def free_cpus() -> int:
-    if free := int(ray.available_resources().get("CPU", 0)):
-        return free
-    raise FedcxrError("The Ray cluster has no free CPU. Wait for its other jobs, or add a node.")
-
-
-def _gpu_share(workers: int) -> float:
-    """Workers share the GPUs evenly. Ray cannot split a share across two cards."""
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    return 1000 // math.ceil(workers / gpus) / 1000 if gpus else 0

@@ -1,6 +1,5 @@
 """A whole federation on one machine or Ray cluster."""
 
-import math
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -19,28 +18,15 @@ from fedcxr_server.roster import Roster
 from fedcxr_server.run_folder import RunFolder
 
 _MAX_WORKERS = 8  # Each holds its own copy of torch.
-_STEPS_TO_START_A_WORKER = 25  # It takes about as long as these training steps.
 
 
 def fit_to_machine(config: Config) -> Config:
     """Threads do not follow the number of workers, since they alone change a result's rounding."""
     sites, chosen = len(config.sites), config.simulation
     threads = chosen.threads or max(1, cores() // min(sites, _MAX_WORKERS))
-    workers = _best_workers(config, threads) if chosen.workers is None else chosen.workers
-    workers = min(sites, workers)
+    affordable = min(max(1, cores() // threads), _MAX_WORKERS)
+    workers = min(sites, affordable if chosen.workers is None else chosen.workers)
     return config.model_copy(update={"simulation": Simulation(workers=workers, threads=threads)})
-
-
-def _best_workers(config: Config, threads: int) -> int:
-    """One for each core; more if cores would idle for long while the last sites take their turn."""
-    sites, affordable = len(config.sites), min(max(1, cores() // threads), _MAX_WORKERS)
-    # Threads that lack a core keep the others spinning, and one turn in four is little to save.
-    if threads > 1 or not affordable < sites < 3 * affordable:
-        return affordable
-    enough = math.ceil(sites / (sites // affordable))
-    idle_steps = (-sites % affordable) * config.rounds * config.training.local_steps
-    repays = idle_steps > _STEPS_TO_START_A_WORKER * (enough - affordable)
-    return enough if repays and enough <= _MAX_WORKERS else affordable
 
 
 def require_data(config: Config) -> None:
@@ -84,7 +70,8 @@ def open_grid(folder: RunFolder, ray_address: str | None) -> Iterator[SimulatedG
         yield LocalGrid(config, folder.path, threads)
         return
     with ray_cluster(ray_address, workers):
-        from fedcxr.experiments.ray_grid import RayGrid, free_cpus
+        from fedcxr.experiments.ray_grid import RayGrid
+        from fedcxr.experiments.ray_workers import free_cpus
 
         shares = share_out(config, min(workers, free_cpus()))
         with closing(RayGrid(config, folder.path, shares, threads)) as grid:

@@ -11,7 +11,6 @@ from flwr.app import Context, Message, RecordDict
 from fedcxr.bundle import file_name
 from fedcxr.config.model import COMPACT
 from fedcxr.config.run import Config
-from fedcxr.machine import cores
 
 Outcome = tuple[Message, str | None]
 """A reply, and why it is a failure if it is: in a simulation, the user may know."""
@@ -28,7 +27,7 @@ class Worker:
             import timm  # noqa: F401  While the server is still loading the weights.
 
         self._causes: dict[str, str] = {}
-        workplace = Workplace(spare_cores=max(0, min(threads, cores() - threads)))
+        workplace = Workplace()
         # A site costs nothing until it joins, and any may come here from a worker that is lost.
         self._apps = {
             name: client_app(

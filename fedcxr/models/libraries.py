@@ -3,6 +3,11 @@
 import gc
 import importlib
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from fedcxr.config.model import COMPACT, Architecture
 
 
 def import_torch(*, with_timm: bool) -> None:
@@ -17,3 +22,12 @@ def import_torch(*, with_timm: bool) -> None:
     finally:
         if was_collecting:
             gc.enable()
+
+
+@contextmanager
+def importing_meanwhile(architecture: Architecture) -> Iterator[None]:
+    """What a network needs is imported while the body, which must not import torch, runs."""
+    with ThreadPoolExecutor(1) as pool:
+        importing = pool.submit(import_torch, with_timm=architecture.encoder != COMPACT)
+        yield
+    importing.result()

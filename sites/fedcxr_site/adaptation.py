@@ -1,15 +1,12 @@
 """A profile for a hospital that never took part."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from fedcxr.bundle import Bundle, Profile
 from fedcxr.config.data import DataSource, Split
-from fedcxr.config.model import COMPACT
 from fedcxr.errors import DataError
 from fedcxr.machine import decoding_threads, reuse_freed_memory
-from fedcxr.models.libraries import import_torch
+from fedcxr.models.libraries import importing_meanwhile
 from fedcxr.records import Array
 from fedcxr_site.data.loading import load_site_data
 
@@ -19,8 +16,7 @@ MIN_FILMS = 20
 def adapt_to(bundle: Bundle, source: DataSource, stated: Array | None) -> Profile:
     """Fitted on all the films; if a table has a `split` column, on its training films."""
     reuse_freed_memory()
-    with ThreadPoolExecutor(1) as meanwhile:
-        importing = meanwhile.submit(import_torch, with_timm=bundle.architecture.encoder != COMPACT)
+    with importing_meanwhile(bundle.architecture):
         data = load_site_data(
             source,
             classes=bundle.task.classes,
@@ -32,7 +28,6 @@ def adapt_to(bundle: Bundle, source: DataSource, stated: Array | None) -> Profil
             masks=False,
             volume=bundle.architecture.volume,
         )
-    importing.result()
     rows = np.flatnonzero(data.splits == "train")
     if len(rows) < MIN_FILMS:
         raise DataError(f"A profile needs {MIN_FILMS} films, and there are {len(rows)}. Add more.")

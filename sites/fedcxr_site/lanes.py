@@ -13,12 +13,10 @@ from fedcxr.records import Array
 _MAX_LANES = 8  # Each holds a batch's feature maps.
 
 
-def in_lanes(
-    encode: Callable[[Tensor], Array], batches: Iterable[Tensor], spare_cores: int
-) -> list[Array]:
-    """`encode` of each batch, on torch's threads and the spare cores, which change no result."""
+def in_lanes(encode: Callable[[Tensor], Array], batches: Iterable[Tensor]) -> list[Array]:
+    """`encode` of each batch, in order, on as many cores as torch has threads."""
     threads = torch.get_num_threads()
-    if (lanes := min(threads + spare_cores, _MAX_LANES)) == 1:
+    if (lanes := min(threads, _MAX_LANES)) == 1:
         return list(map(encode, batches))
     encoded, begun = [], deque[Future[Array]]()
     with torch_threads(max(1, threads // _MAX_LANES)), ThreadPoolExecutor(lanes) as pool:

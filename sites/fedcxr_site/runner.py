@@ -23,14 +23,9 @@ def best_device() -> torch.device:
 
 class Runner:
     def __init__(
-        self,
-        architecture: Architecture,
-        classes: int,
-        device: torch.device | None = None,
-        spare_cores: int = 0,
+        self, architecture: Architecture, classes: int, device: torch.device | None = None
     ) -> None:
         reuse_freed_memory()
-        self._spare_cores = spare_cores
         self.device = device or best_device()
         self.network = Network(architecture, classes)
         for part in filter(None, (self.network.encoder, self.network.finder)):
@@ -59,12 +54,13 @@ class Runner:
     def pooled(self, images: Pixels, rows: Array, change: Change | None = None) -> Array:
         """(films, features) before standardisation."""
         batches = (change(batch) if change else batch for _, batch in self._batches(images, rows))
+        # A few scans would leave most lanes empty, so all threads share each of them.
+        is_few = len(rows) < torch.get_num_threads() * self.batch_size
         with folded_once(self.network.eval()):
-            # A lone scan would leave all lanes but one empty.
-            if self.device.type != "cpu" or self.network.architecture.volume:
+            if self.device.type != "cpu" or (self.network.architecture.volume and is_few):
                 pooled = list(map(self._encode, batches))
             else:
-                pooled = in_lanes(self._encode, batches, self._spare_cores)
+                pooled = in_lanes(self._encode, batches)
         return np.concatenate(pooled)[: len(rows)]
 
     def _batches(self, images: Pixels, rows: Array) -> Iterator[tuple[Array, Tensor]]:

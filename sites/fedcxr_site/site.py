@@ -12,6 +12,7 @@ from fedcxr.bundle import profile_path
 from fedcxr.config.data import DataSource, LabelUse
 from fedcxr.config.policy import Policy
 from fedcxr.errors import DataError, FedcxrError
+from fedcxr.machine import reuse_freed_memory
 from fedcxr.protocol import Describe, Failure, FailureKind, Finish, Join, Reply, Step, Train
 from fedcxr.records import Record
 from fedcxr_site.data.dataset import SiteData
@@ -53,6 +54,7 @@ class Site:
         many_runs: bool = False,
         workplace: Workplace | None = None,
     ) -> None:
+        reuse_freed_memory()
         self._workplace = workplace
         self._source, self._policy, self._gate = source, policy, Gate(policy, folder)
         self._labels, self._many_runs = labels, many_runs
@@ -93,7 +95,7 @@ class Site:
             size=recipe.model.image_size,
             split=recipe.split,
             seed=recipe.seed,
-            threads=self._threads + (self._workplace.spare_cores if self._workplace else 0),
+            threads=self._threads,
             masks=recipe.model.segmentation,
             volume=recipe.model.volume,
         )

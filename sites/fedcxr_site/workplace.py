@@ -10,9 +10,7 @@ _STATES_KEPT = 4  # Each holds several copies of the model.
 
 
 class Workplace:
-    def __init__(self, spare_cores: int = 0) -> None:
-        """`spare_cores` are other workers', which are idle once their smaller sites are done."""
-        self.spare_cores = spare_cores
+    def __init__(self) -> None:
         self._shared: tuple[Join, Runner] | None = None
         self._states: dict[Path, SiteState] = {}
 
@@ -22,8 +20,7 @@ class Workplace:
         Another site may have used the network since the last request, so load it before use.
         """
         if self._shared is None or self._shared[0].run != join.run:
-            classes = len(join.recipe.task.classes)
-            self._shared = join, Runner(join.recipe.model, classes, spare_cores=self.spare_cores)
+            self._shared = join, Runner(join.recipe.model, len(join.recipe.task.classes))
         first, runner = self._shared
         return join.replace(weights=first.weights), runner
 

@@ -14,6 +14,8 @@ import pytest
 import yaml
 
 from benchmarks.ray_nodes import simulate_losing_a_node
+from fedcxr.config.loading import load_config
+from fedcxr.errors import FedcxrError
 from fedcxr.experiments.ray_cluster import ray_cluster
 from tests.runs import digest, profiles
 
@@ -98,3 +100,37 @@ def test_losing_a_node_changes_nothing(config, simulate, tmp_path, caplog):
     alone = simulate()
     assert digest(tmp_path / "ray") == digest(alone)
     assert profiles(tmp_path / "ray") == profiles(alone)
+
+
+def test_a_site_is_never_moved_to_a_worker_that_was_lost_with_its_own(config, tmp_path, caplog):
+    with ray_cluster(None, 3):
+        import ray
+
+        from fedcxr.experiments.ray_grid import RayGrid
+
+        grid = RayGrid(load_config(config), tmp_path, [["north"], ["south"], ["west"]], 1)
+        north, south, west = grid._workers.values()
+        for worker in (north, south):
+            ray.get(worker.__ray_ready__.remote())
+            ray.kill(worker)
+            with pytest.raises(ray.exceptions.RayActorError):
+                while ray.get(worker.__ray_ready__.remote()):
+                    pass
+        grid._move_sites_off(north)
+        assert set(grid._workers.values()) == {west}
+    assert "Moving north, south to the other workers" in caplog.text
+
+
+def test_a_worker_that_ray_has_no_room_for_is_an_error(simulate, monkeypatch):
+    class Holder:
+        pass
+
+    with ray_cluster(None, 1):
+        from fedcxr.experiments import ray_workers
+
+        holder = ray_workers.actor_class(Holder, 1).remote()
+        ray_workers.Arrivals([holder]).check(wait=True)
+        monkeypatch.setattr(ray_workers, "free_cpus", lambda: 1)  # The last was taken meanwhile.
+        monkeypatch.setattr(ray_workers, "_START_SECONDS", 1)
+        with pytest.raises(FedcxrError, match="no room for 1 of the workers"):
+            simulate({"simulation.workers": 1})

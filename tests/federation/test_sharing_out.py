@@ -2,7 +2,6 @@
 
 import math
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,9 +9,9 @@ from fedcxr.config.loading import load_config
 from fedcxr.experiments import simulation
 
 
-def config_of(tables, **values):
+def config_of(tables):
     sites = {f"site{n}": {"data": str(table)} for n, table in enumerate(tables)}
-    return load_config({"task": {"classes": ["a", "b"]}, "sites": sites, **values})
+    return load_config({"task": {"classes": ["a", "b"]}, "sites": sites})
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -26,25 +25,3 @@ def test_each_site_has_one_worker_and_no_round_has_a_needless_turn(tmp_path_fact
     shares = simulation.share_out(config, workers)
     assert sorted(site for share in shares for site in share) == sorted(config.sites)
     assert all(1 <= len(share) <= math.ceil(len(rows) / workers) for share in shares)
-
-
-@pytest.mark.parametrize(
-    ("cores", "sites", "rounds", "chosen", "workers"),
-    [
-        (2, 3, 1, {}, 2),
-        (2, 3, 50, {}, 3),
-        (2, 4, 50, {}, 2),
-        (2, 101, 50, {}, 2),
-        (4, 5, 50, {}, 5),
-        (8, 9, 50, {}, 8),
-        (16, 3, 50, {}, 3),
-        (4, 3, 50, {"threads": 2}, 2),
-        (2, 3, 50, {"workers": 1}, 1),
-    ],
-)
-def test_a_long_run_gets_more_workers_than_cores_if_some_would_idle(
-    monkeypatch, cores, sites, rounds, chosen, workers
-):
-    monkeypatch.setattr(simulation, "cores", lambda: cores)
-    config = config_of(["films"] * sites, rounds=rounds, simulation=chosen)
-    assert simulation.fit_to_machine(config).simulation.workers == workers

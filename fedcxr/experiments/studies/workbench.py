@@ -138,14 +138,15 @@ def _workers(
     with ray_cluster(ray_address, local), ExitStack() as cleanup:
         import ray
 
-        from fedcxr.experiments.ray_grid import _gpu_share, free_cpus
+        from fedcxr.experiments.ray_workers import Arrivals, actor_class, free_cpus
 
         wanted = machine.workers or (free_cpus() // threads if ray_address else local)
         count = max(1, min(wanted, free_cpus(), most))
-        actor = ray.remote(Workbench).options(num_cpus=1, num_gpus=_gpu_share(count))
+        actor = actor_class(Workbench, count)
         benches: list[Any] = [actor.remote(folder, threads, HF_HUB_CACHE) for _ in range(count)]
         for worker in benches:
             cleanup.callback(ray.kill, worker)
+        Arrivals(benches).check(wait=True)
         pool = ray.util.ActorPool(benches)
         try:
             yield lambda jobs: pool.map_unordered(lambda one, job: one.do.remote(job), list(jobs))
