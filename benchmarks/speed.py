@@ -29,6 +29,7 @@ ROWS = {
     "predict": ("loop",),
     "help": (),
 }
+SEEDS = {"auroc": 9}  # How many rounds a peer needs varies widely.
 LINES = (
     ("auroc", "after_start_up", f"To reach and hold AUROC {TARGET}, after start-up"),
     ("auroc", "after_decoding", "... if fedcxr's decoding counts as start-up"),
@@ -50,7 +51,7 @@ LINES = (
 
 def with_range(values: list[float], unit: str = "") -> str:
     def show(value: float) -> str:
-        return "never" if math.isinf(value) else f"{value:.3g}{unit}"
+        return f"{value:.3g}{unit}" if math.isfinite(value) else "∞" if unit else "never"
 
     ends = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
     return show(median(values)) + ends
@@ -92,7 +93,8 @@ def report(bench: Bench) -> None:
 
 def compare(bench: Bench) -> None:
     given, started = bench.given, time.monotonic()
-    for seed, row in product(range(given.seeds), given.rows):
+    seeds = {row: given.seeds or SEEDS.get(row, 3) for row in given.rows}
+    for seed, row in sorted((seed, row) for row in seeds for seed in range(seeds[row])):
         if time.monotonic() - started > 60 * given.minutes:
             break
         peers = [peer for peer in ROWS[row] if peer in given.peers or peer not in FRAMEWORKS]
@@ -120,7 +122,7 @@ def main() -> None:
     add("cohorts", type=Path, help="a folder with COHORT/manifest.csv in it")
     add("--out", type=Path, required=True, help="finished measurements here are reused")
     add("--rows", nargs="*", choices=ROWS, default=[row for row in ROWS if row != "gpu"])
-    add("--seeds", type=int, default=3)
+    add("--seeds", type=int, help="default: 9 for auroc, and 3 for the other rows")
     add("--peers", nargs="*", choices=FRAMEWORKS, default=FRAMEWORKS)
     add("--minutes", type=float, default=math.inf, help="begin no row after this long")
     add("--size", choices=SIZES, default="full", help="tiny only shows that a row runs")
