@@ -12,7 +12,7 @@ from fedcxr.bundle import profile_path
 from fedcxr.config.data import DataSource, LabelUse
 from fedcxr.config.policy import Policy
 from fedcxr.errors import DataError, FedcxrError
-from fedcxr.machine import reuse_freed_memory
+from fedcxr.machine import decoding_threads, reuse_freed_memory
 from fedcxr.protocol import Describe, Failure, FailureKind, Finish, Join, Reply, Step, Train
 from fedcxr.records import Record
 from fedcxr_site.data.dataset import SiteData
@@ -60,6 +60,8 @@ class Site:
         self._labels, self._many_runs = labels, many_runs
         self._folder, self._results = folder, results
         self._threads, self._report = threads, report
+        # The largest simulated site goes on decoding on the cores that the others are done with.
+        self._decoders = max(threads, decoding_threads()) if workplace else threads
         self._participant: Participant | None = None
 
     def answer(self, request: Record) -> Reply:
@@ -95,7 +97,7 @@ class Site:
             size=recipe.model.image_size,
             split=recipe.split,
             seed=recipe.seed,
-            threads=self._threads,
+            threads=self._decoders,
             masks=recipe.model.segmentation,
             volume=recipe.model.volume,
         )
