@@ -94,7 +94,8 @@ def report(bench: Bench) -> None:
 def compare(bench: Bench) -> None:
     given, started = bench.given, time.monotonic()
     seeds = {row: given.seeds or SEEDS.get(row, 3) for row in given.rows}
-    for seed, row in sorted((seed, row) for row in seeds for seed in range(seeds[row])):
+    turns = sorted((seed, row) for row in seeds for seed in range(seeds[row]))
+    for seed, row in turns:
         if time.monotonic() - started > 60 * given.minutes:
             break
         peers = [peer for peer in ROWS[row] if peer in given.peers or peer not in FRAMEWORKS]

@@ -52,9 +52,9 @@ def test_a_failure_in_a_lane_reaches_the_caller_and_leaves_the_network_trainable
     assert runner.network.encoder.body.conv_stem.weight.grad is not None
 
 
-def test_a_scan_has_the_same_features_alone_as_in_lanes():
+def test_a_scan_has_the_same_features_alone_as_among_others():
     architecture = Architecture(encoder="compact", image_size=32, volume=Volume(depth=17))
     runner, scans = Runner(architecture, 2, torch.device("cpu")), IMAGES.reshape(5, 17, 32, 32)
     with torch_threads(2):
         alone = [runner.pooled(scans, np.array([row]))[0] for row in range(5)]
-        np.testing.assert_allclose(runner.pooled(scans, np.arange(5)), alone, 1e-4, 1e-5)
+        assert np.array_equal(runner.pooled(scans, np.arange(5)), alone)

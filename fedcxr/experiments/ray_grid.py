@@ -78,9 +78,10 @@ class RayGrid(SimulatedGrid):
         """The server then has them join again, and their state is in the run's folder."""
         if lost not in (workers := list(dict.fromkeys(self._workers.values()))):
             return
-        ray.kill(lost)
         # Others may have gone with the same node, and a site can be moved only so often.
         alive = [worker for worker in workers if worker is not lost and is_alive(worker)]
+        for worker in set(workers).difference(alive):
+            ray.kill(worker)
         sites = [site for site, worker in self._workers.items() if worker not in alive]
         loads = Counter(worker for worker in self._workers.values() if worker in alive)
         where = "the other workers" if loads else "a new one, as soon as Ray has a free CPU"

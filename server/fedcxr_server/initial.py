@@ -30,7 +30,8 @@ def build_start(config: Config) -> Start:
     with torch_threads(1), torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(config.seed, "initial weights"))
         network = Network(config.model, len(config.task.classes), _encoder(config))
-        if config.model.weights == "none" and config.training.batch_norm != "frozen":
+        statistics_move = config.rounds and config.training.batch_norm != "frozen"
+        if config.model.weights == "none" and statistics_move:
             _settle_batch_norms(network)
     nn.init.zeros_(network.head.weight)
     nn.init.zeros_(network.head.bias)

@@ -54,13 +54,9 @@ class Runner:
     def pooled(self, images: Pixels, rows: Array, change: Change | None = None) -> Array:
         """(films, features) before standardisation."""
         batches = (change(batch) if change else batch for _, batch in self._batches(images, rows))
-        # A few scans would leave most lanes empty, so all threads share each of them.
-        is_few = len(rows) < torch.get_num_threads() * self.batch_size
+        spread = in_lanes if self.device.type == "cpu" else map
         with folded_once(self.network.eval()):
-            if self.device.type != "cpu" or (self.network.architecture.volume and is_few):
-                pooled = list(map(self._encode, batches))
-            else:
-                pooled = in_lanes(self._encode, batches)
+            pooled = list(spread(self._encode, batches))
         return np.concatenate(pooled)[: len(rows)]
 
     def _batches(self, images: Pixels, rows: Array) -> Iterator[tuple[Array, Tensor]]:

@@ -180,6 +180,7 @@ def test_blank_many_framed_and_huge_files_are_refused(tmp_path, monkeypatch):
     pages = save(tmp_path / "a.tif", EIGHT, save_all=True, append_images=[Image.fromarray(EIGHT)])
     assert reason(pages) is Reason.MULTI_FRAME
     assert reason(save_dicom(tmp_path / "cine", dicom(np.stack([EIGHT] * 2)))) is Reason.MULTI_FRAME
+    assert reason(save(tmp_path / "tall.png", np.eye(70_000, 2, dtype="u1"))) is Reason.TOO_LARGE
     monkeypatch.setattr(decoding, "MAX_PIXELS", EIGHT.size - 1)
     assert reason(save(tmp_path / "huge.png", EIGHT)) is Reason.TOO_LARGE
     assert reason(save_dicom(tmp_path / "huge", dicom(EIGHT))) is Reason.TOO_LARGE

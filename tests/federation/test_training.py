@@ -8,6 +8,7 @@ from fedcxr import FedcxrError
 from fedcxr.bundle import Bundle, Profile, profile_path
 from fedcxr.config.loading import load_config
 from fedcxr.protocol import Trained
+from fedcxr_server.state import Start
 from fedcxr_site.data.loading import load_site_data
 from fedcxr_site.prediction import open_model
 from fedcxr_site.runner import Runner
@@ -125,7 +126,7 @@ def test_batch_norm_statistics_follow_the_policy(simulate):
         for policy in ("frozen", "shared", "per-site")
     }
     assert (weights(runs["frozen"])[name] == 1).all()
-    first = weights(simulate(TINY_BATCH_NORM | {"rounds": 0}))[name]
+    first = Start.load(runs["shared"].path / "checkpoint" / "start.safetensors").weights[name]
     shared = weights(runs["shared"])[name]
     assert (shared != first).all() and (shared > 0).all()
     assert (weights(runs["per-site"])[name] == first).all()

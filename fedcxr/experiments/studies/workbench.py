@@ -50,7 +50,7 @@ class Workbench:
     """A warm process, which keeps what its jobs have in common."""
 
     def __init__(self, folder: StudyFolder, threads: int, weights_cache: str) -> None:
-        os.environ.setdefault("HF_HUB_CACHE", weights_cache)  # A private Ray has its own HOME.
+        os.environ.setdefault("HF_HUB_CACHE", weights_cache)  # for a cluster's other nodes
         self.folder, self.threads = folder, threads
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 

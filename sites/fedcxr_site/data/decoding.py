@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from fedcxr_site.data.duplicates import THUMBNAIL_SIZE, signature
 from fedcxr_site.data.problems import Reason, Unusable
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS, MAX_SIDE = 80_000_000, 65_535
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _SMOOTH = Image.Resampling.BILINEAR  # Pillow widens the filter by the scale, which antialiases.
@@ -69,7 +69,7 @@ def decode_film(path: Path, size: int, identify: bool = True) -> Decoded:
     across, down = (max(length // (2 * THUMBNAIL_SIZE), 1) for length in (width, height))
     step = down * max(_STRIP_PIXELS // (width * down), 1)
     digest, narrowed, shrunk = start_digest(film.stored.shape), [], []
-    # Pillow resizes each row and then each column, so strips give the pixels of the whole.
+    # Rows and columns are resized apart, so strips give the pixels of the whole.
     for top in range(0, height, step):
         grey = film.grey(slice(top, top + step))
         strip = _picture(grey)
@@ -129,6 +129,8 @@ def decode_mask(path: Path, size: int) -> Decoded:
 def refuse_oversized(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise Unusable(Reason.TOO_LARGE, f"{width} x {height} is over {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_SIDE:
+        raise Unusable(Reason.TOO_LARGE, f"{width} x {height} has a side over {MAX_SIDE:,} pixels")
 
 
 @contextmanager

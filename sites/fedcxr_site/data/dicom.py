@@ -116,13 +116,16 @@ def _displayed(dataset: Dataset, header: Header) -> Original:
         raise Unusable(Reason.MULTI_FRAME, "export one film a file")
     if stored.ndim == 3:
         return Original(stored[..., :3] @ _LUMA, header=header)
-    if stored.itemsize > 2:
+    low, high = int(stored.min()), int(stored.max())
+    if high - low >= 2**16:
         return Original(_grey_of(stored, dataset), header=header)
     # A film has millions of pixels and a few thousand values: transform the values.
-    values = np.arange(int(stored.min()), int(stored.max()) + 1)
+    values = np.arange(low, high + 1)
     greys = _grey_of(values, dataset)
     if greys.tobytes() == values.astype(np.float32).tobytes():
         return Original(stored, header=header)
+    if stored.itemsize > 2:
+        return Original(greys[stored.astype(np.int64) - low], header=header)
     table = np.zeros(2**16, np.float32)
     table[values] = greys
     return Original(stored, table, header)
