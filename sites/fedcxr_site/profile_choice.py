@@ -17,10 +17,15 @@ def choose_profile(run: Path, bundle: Bundle, site: str | None) -> Profile | Non
         site = sites[0]
     if site is None and not bundle.needs_profile:
         return None
+    if not sites:
+        raise FedcxrError(
+            f"{run} holds no hospital's profile; between hospitals, each keeps its own. Predict "
+            "from that site's `runs/latest`, or make a profile here with `fedcxr adapt`."
+        )
     if site is None or site not in sites:
         problem = "Say whose films these are" if site is None else f"{run} has no profile {site!r}"
         raise FedcxrError(
-            f"{problem}: --site takes {', '.join(sites) or 'no name yet'}. "
+            f"{problem}: --site takes {', '.join(sites)}. "
             "For another hospital, make its profile with `fedcxr adapt`."
         )
     profile = Profile.load(profile_path(run, site))

@@ -65,3 +65,10 @@ def test_names_stay_text_and_a_table_is_not_overwritten(simulate, tables, tmp_pa
     assert pd.read_csv(tmp_path / "answers.csv").image[0] == "'=1+1.png"
     with pytest.raises(FedcxrError, match="holds no predictions"):
         fedcxr.predict(run, tables["north"], out=tables["north"])
+
+
+def test_a_servers_run_says_where_the_profiles_are(simulate, tables):
+    run = simulate({"rounds": 0})
+    shutil.rmtree(run.path / "profiles")
+    with pytest.raises(fedcxr.FedcxrError, match="each keeps its own"):
+        fedcxr.predict(run, tables["north"])
