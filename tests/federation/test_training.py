@@ -248,8 +248,8 @@ def test_a_group_that_is_seldom_drawn_still_moves(simulate):
 def use_half_precision(monkeypatch):
     build = Runner.__init__
 
-    def in_half_precision(runner, *arguments, **options):
-        build(runner, *arguments, **options)
+    def in_half_precision(runner, *arguments):
+        build(runner, *arguments)
         runner.mixed_precision = True
 
     monkeypatch.setattr(Runner, "__init__", in_half_precision)
